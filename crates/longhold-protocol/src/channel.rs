@@ -1,0 +1,152 @@
+//! Channel names, and the patterns that reads and grants select them with.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::{InvalidValue, quoted};
+
+const NAME_BYTES_MAX: usize = 255;
+
+/// A channel's name: 1–255 bytes without whitespace, control characters, `/`, `,` or `*`,
+/// and not `.` or `..`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Channel(Arc<str>);
+
+impl Channel {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Channel {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        check_name(text).map_err(|fault| refusal(text, &fault))?;
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+/// One channel, or with a final `*` every channel that starts with the rest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern(Arc<str>);
+
+impl Pattern {
+    /// `*`, which matches every channel.
+    pub fn everything() -> Self {
+        Self("*".into())
+    }
+
+    /// Whether this ends in `*`.
+    pub fn is_prefix(&self) -> bool {
+        self.0.ends_with('*')
+    }
+
+    /// The text without its final `*`.
+    pub fn stem(&self) -> &str {
+        self.0.strip_suffix('*').unwrap_or(&self.0)
+    }
+
+    /// Whether this selects the channel named `channel`.
+    pub fn matches(&self, channel: &str) -> bool {
+        if self.is_prefix() { channel.starts_with(self.stem()) } else { channel == &*self.0 }
+    }
+
+    /// Whether this selects every channel that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.matches(other.stem()) && (self.is_prefix() || !other.is_prefix())
+    }
+}
+
+impl From<Channel> for Pattern {
+    fn from(channel: Channel) -> Self {
+        Self(channel.0)
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        match text.strip_suffix('*') {
+            Some(stem) => check_stem(stem),
+            None => check_name(text),
+        }
+        .map_err(|fault| refusal(text, &fault))?;
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    match name {
+        "" => Err("is empty; give it a name".into()),
+        "." | ".." => Err("would be read as part of a URL's path; choose another name".into()),
+        _ => check_stem(name),
+    }
+}
+
+fn check_stem(stem: &str) -> Result<(), String> {
+    if stem.len() > NAME_BYTES_MAX {
+        return Err(format!("has {} bytes; use at most {NAME_BYTES_MAX}", stem.len()));
+    }
+    let forbidden = |c: &char| c.is_whitespace() || c.is_control() || matches!(c, '/' | ',' | '*');
+    match stem.chars().find(forbidden) {
+        None => Ok(()),
+        Some('*') => Err("contains '*', which may only end a prefix in a read or a grant".into()),
+        Some(found) => Err(format!(
+            "contains {found:?}; use no whitespace, control characters, '/' or ',' \
+             (':' makes a good separator)"
+        )),
+    }
+}
+
+fn refusal(text: &str, fault: &str) -> InvalidValue {
+    InvalidValue(format!("channel {} {fault}", quoted(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_the_rules_on_both_sides_of_each_limit() {
+        for good in ["a", "tickets:42", "...", "naïve", "a\"b\\c", &"x".repeat(255)] {
+            assert_eq!(good.parse::<Channel>().unwrap().as_str(), good);
+        }
+        let (long, wide) = ("x".repeat(256), "é".repeat(128));
+        for bad in ["", ".", "..", "a b", "a\u{a0}b", "a\0", "a/b", "a,b", "a*", &long, &wide] {
+            assert!(bad.parse::<Channel>().is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_final_star_makes_a_prefix() {
+        for good in ["*", ".*", "tickets:*"] {
+            assert!(good.parse::<Pattern>().unwrap().is_prefix());
+        }
+        for bad in ["**", "*a", "a*b", "a /*"] {
+            assert!(bad.parse::<Pattern>().is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_covers_only_what_is_as_narrow() {
+        let covers = |a: &str, b: &str| a.parse::<Pattern>().unwrap().covers(&b.parse().unwrap());
+        assert!(covers("a*", "a") && covers("a*", "ab*") && covers("*", "*") && covers("a", "a"));
+        assert!(!covers("a", "a*") && !covers("ab*", "a*") && !covers("a", "A"));
+    }
+}

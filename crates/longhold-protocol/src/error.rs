@@ -1,0 +1,125 @@
+//! Refusals, as they appear on the wire.
+
+use serde::{Deserialize, Serialize};
+
+/// Text that is not a valid cursor, channel, pattern or tenant. The message says why.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidValue(pub(crate) String);
+
+/// The body of every error reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct ApiError {
+    /// What programs match on.
+    #[serde(rename = "error")]
+    pub code: ErrorCode,
+    /// The cause and the remedy, for people.
+    pub message: String,
+    /// With `cursor_expired`: why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<ExpiryReason>,
+    /// With `cursor_expired`: where to start afresh.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_url: Option<String>,
+    /// With 429 and 503: how long to stay away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+}
+
+impl ApiError {
+    /// An error with nothing but a code and a message.
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { code, message, reason: None, snapshot_url: None, retry_after_ms: None }
+    }
+}
+
+/// The kinds of refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// The text given as a cursor is not one.
+    BadCursor,
+    /// A channel's name breaks the rules.
+    BadChannel,
+    /// Something else in the request cannot be read.
+    BadRequest,
+    /// The token is missing or fails a check.
+    Unauthorized,
+    /// The token's `exp` has passed.
+    TokenExpired,
+    /// The caller may not do this.
+    Forbidden,
+    /// There is no such route.
+    NotFound,
+    /// The route does not take this method.
+    MethodNotAllowed,
+    /// The request took too long to arrive.
+    RequestTimeout,
+    /// The idempotency key was used for other events.
+    IdempotencyConflict,
+    /// The log cannot continue from this cursor.
+    CursorExpired,
+    /// The request is over a limit.
+    TooLarge,
+    /// This user or tenant has too many parked polls.
+    TooManyWaiters,
+    /// The gateway has no room at the moment.
+    Overloaded,
+    /// The gateway is shutting down.
+    Draining,
+    /// The store failed.
+    StoreUnavailable,
+    /// A code from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ErrorCode {
+    /// The HTTP status that usually carries this code.
+    pub fn status(self) -> u16 {
+        match self {
+            Self::BadCursor | Self::BadChannel | Self::BadRequest => 400,
+            Self::Unauthorized | Self::TokenExpired => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::RequestTimeout => 408,
+            Self::IdempotencyConflict => 409,
+            Self::CursorExpired => 410,
+            Self::TooLarge => 413,
+            Self::TooManyWaiters => 429,
+            Self::Unknown => 500,
+            Self::Overloaded | Self::Draining | Self::StoreUnavailable => 503,
+        }
+    }
+}
+
+/// Why the log cannot continue from a cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ExpiryReason {
+    /// Events after the cursor have been removed.
+    Retention,
+    /// The cursor is from another log, or from history that a restore undid.
+    UnknownLog,
+    /// A reason from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_from_a_later_version_still_reads() {
+        let text = r#"{"error":"new_code","message":"m","reason":"new_reason","extra":1}"#;
+        let error: ApiError = serde_json::from_str(text).unwrap();
+        assert_eq!((error.code, error.reason), (ErrorCode::Unknown, Some(ExpiryReason::Unknown)));
+    }
+}

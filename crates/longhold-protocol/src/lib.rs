@@ -1,0 +1,35 @@
+//! The values that longhold's gateway and clients exchange. Nothing here does I/O.
+
+mod channel;
+mod claims;
+mod cursor;
+mod error;
+mod event;
+mod text;
+
+pub use channel::{Channel, Pattern};
+pub use claims::{Access, Claims, Tenant};
+pub use cursor::{After, Cursor};
+pub use error::{ApiError, ErrorCode, ExpiryReason, InvalidValue};
+pub use event::{Event, NewEvent, Page};
+#[doc(hidden)]
+pub use text::{decode_text, quoted};
+
+/// Makes a type travel in JSON as its `Display` text, validated by its `FromStr`.
+macro_rules! serde_as_text {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+serde_as_text!(After, Channel, Cursor, Pattern, Tenant);

@@ -1,0 +1,113 @@
+//! The library's front door.
+
+use std::fmt;
+use std::sync::Arc;
+
+use longhold_protocol::{ApiError, Cursor, NewEvent, Tenant};
+use tokio::net::TcpListener;
+
+use crate::auth::Auth;
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::log::Ids;
+use crate::{Error, Settings, Signer, http, intake};
+
+/// A running gateway. Clones share it.
+#[derive(Clone)]
+pub struct Gateway {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Gateway {
+    /// Opens the store, and generates a signing secret if there is none.
+    pub async fn open(settings: Settings) -> Result<Self, Error> {
+        Ok(Self { engine: Arc::new(Engine::open(settings, Clock::system()).await?) })
+    }
+
+    /// Publishes one event, and returns its id once it is on disk.
+    pub async fn publish(&self, tenant: &Tenant, event: NewEvent) -> Result<Cursor, ApiError> {
+        Ok(self.append(tenant, vec![event], None).await?.first)
+    }
+
+    /// Publishes all of the events or none, and returns their ids once they are on disk.
+    ///
+    /// Repeating a call with the same `idempotency_key` within 24 hours returns the same ids
+    /// and appends nothing.
+    pub async fn publish_batch(
+        &self,
+        tenant: &Tenant,
+        events: Vec<NewEvent>,
+        idempotency_key: Option<&str>,
+    ) -> Result<Vec<Cursor>, ApiError> {
+        Ok(self.append(tenant, events, idempotency_key).await?.iter().collect())
+    }
+
+    /// The head of the log. Take it before reading your own data, and follow from it.
+    pub fn cursor(&self) -> Cursor {
+        self.engine.log.head()
+    }
+
+    /// Makes tokens for this gateway. `None` with auth off.
+    pub fn signer(&self) -> Option<&Signer> {
+        match &self.engine.auth {
+            Auth::Tokens { signer, .. } => Some(signer),
+            Auth::Off(_) => None,
+        }
+    }
+
+    /// How many polls are parked.
+    pub fn waiters(&self) -> usize {
+        self.engine.seats.taken()
+    }
+
+    /// The gateway's routes, to nest in an axum application.
+    ///
+    /// A poll parked behind these keeps the buffers of the application's HTTP server.
+    /// [`Gateway::serve`] holds one for a fraction of that.
+    pub fn router<S>(&self) -> axum::Router<S> {
+        http::router(Arc::clone(&self.engine))
+    }
+
+    /// Serves HTTP on `listener` until `shutdown` ends, then drains, and returns once the
+    /// open requests are answered.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let address = listener.local_addr();
+        let address = address.map_err(|cause| Error::Settings(format!("bad listener: {cause}")))?;
+        self.engine.settings.check_exposure(address)?;
+        http::serve(Arc::clone(&self.engine), listener, shutdown).await;
+        Ok(())
+    }
+
+    /// Answers every parked poll, parks no more, and makes `/ready` fail. Publishing goes on.
+    ///
+    /// Call it when your own server begins to shut down, or that will wait out every hold.
+    pub fn drain(&self) {
+        self.engine.drain();
+    }
+
+    /// Drains, finishes the publishes already accepted, and releases the data folder.
+    pub async fn close(&self) {
+        self.drain();
+        self.engine.log.close().await;
+    }
+
+    async fn append(
+        &self,
+        tenant: &Tenant,
+        events: Vec<NewEvent>,
+        key: Option<&str>,
+    ) -> Result<Ids, ApiError> {
+        let append = intake::admit(tenant.clone(), events, key, &self.engine.settings.limits)?;
+        self.engine.log.publish(append).await
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Gateway").field("head", &self.cursor()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! Lending the socket to hyper for a request, and taking it back.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll, ready};
+
+use axum::body::Body;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request, Response};
+use bytes::Bytes;
+use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Server;
+use super::wire::{Socket, Wire};
+
+/// What hyper is in the middle of. Only the connection's own task touches it.
+#[derive(Default)]
+struct Progress {
+    begun: AtomicUsize,
+    answered: AtomicUsize,
+    is_closing: AtomicBool,
+    is_writing: AtomicBool,
+}
+
+impl Progress {
+    /// Every request has been read to its end and answered to the last byte.
+    fn is_between_requests(&self) -> bool {
+        let begun = self.begun.load(Relaxed);
+        begun > 0
+            && self.answered.load(Relaxed) == begun
+            && !self.is_closing.load(Relaxed)
+            && !self.is_writing.load(Relaxed)
+    }
+}
+
+/// Serves the request whose whole head is on the wire. Returns whether the connection goes on.
+pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server) -> bool {
+    let progress = Arc::new(Progress::default());
+    let service = service_fn(|request| Box::pin(answer(request, server, &progress)));
+    let mut connection = http1::Builder::new()
+        .max_header_size(server.engine.settings.limits.header_bytes)
+        .header_read_timeout(None)
+        .serve_connection(TokioIo::new(Lent { wire, progress: &progress }), service);
+    let goes_on = poll_fn(|task| match Pin::new(&mut connection).poll(task) {
+        Poll::Ready(_) => Poll::Ready(false),
+        Poll::Pending if progress.is_between_requests() => Poll::Ready(true),
+        Poll::Pending => Poll::Pending,
+    })
+    .await;
+    let parts = connection.into_parts();
+    parts.io.into_inner().wire.put_back(&parts.read_buf);
+    goes_on
+}
+
+fn answer<'a>(
+    request: Request<Incoming>,
+    server: &'a Server,
+    progress: &'a Arc<Progress>,
+) -> impl Future<Output = Result<Response<Watched<Body>>, Infallible>> + 'a {
+    progress.begun.fetch_add(1, Relaxed);
+    // What is left of a refused body must never be read as the next request.
+    let close_if_unread = |progress: &Progress, has_ended: bool| {
+        progress.is_closing.fetch_or(!has_ended, Relaxed);
+    };
+    let count_answer = |progress: &Progress, _| {
+        progress.answered.fetch_add(1, Relaxed);
+    };
+    let request = request.map(|body| Watched::new(body, progress, close_if_unread));
+    let response = TowerToHyperService::new(server.router.clone()).call(request);
+    async move {
+        let mut response = response.await?;
+        progress.is_closing.fetch_or(server.engine.is_draining(), Relaxed);
+        if progress.is_closing.load(Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response.map(|body| Watched::new(body, progress, count_answer)))
+    }
+}
+
+/// A body that reports when it is dropped, and whether it was read to its end.
+struct Watched<B> {
+    body: B,
+    has_ended: bool,
+    progress: Arc<Progress>,
+    on_drop: fn(&Progress, bool),
+}
+
+impl<B: hyper::body::Body> Watched<B> {
+    fn new(body: B, progress: &Arc<Progress>, on_drop: fn(&Progress, bool)) -> Self {
+        Self { has_ended: body.is_end_stream(), body, progress: Arc::clone(progress), on_drop }
+    }
+}
+
+impl<B> Drop for Watched<B> {
+    fn drop(&mut self) {
+        (self.on_drop)(&self.progress, self.has_ended);
+    }
+}
+
+impl<B: hyper::body::Body<Data = Bytes> + Unpin> hyper::body::Body for Watched<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(task));
+        self.has_ended = frame.is_none() || self.body.is_end_stream();
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// The wire in hyper's hands, showing whether hyper has output left to write.
+struct Lent<'a, S> {
+    wire: &'a mut Wire<S>,
+    progress: &'a Progress,
+}
+
+impl<S: Socket> Lent<'_, S> {
+    fn output<T>(&mut self, operation: impl FnOnce(Pin<&mut Wire<S>>) -> Poll<T>) -> Poll<T> {
+        let outcome = operation(Pin::new(self.wire));
+        self.progress.is_writing.store(outcome.is_pending(), Relaxed);
+        outcome
+    }
+}
+
+impl<S: Socket> AsyncRead for Lent<'_, S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        out: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.wire).poll_read(task, out)
+    }
+}
+
+impl<S: Socket> AsyncWrite for Lent<'_, S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.output(|wire| wire.poll_write(task, bytes))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.output(|wire| wire.poll_write_vectored(task, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.wire.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
+        self.output(|wire| wire.poll_flush(task))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
+        self.output(|wire| wire.poll_shutdown(task))
+    }
+}

@@ -1,0 +1,189 @@
+//! A socket with the bytes that were read from it but not yet used.
+//!
+//! Reads land on the stack and only what arrived is kept, so a quiet wire owns no buffer.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::time::{Sleep, sleep, timeout};
+
+const READ_BYTES: usize = 16 << 10;
+/// A parked poll stops reading once this much is queued behind it.
+const PIPELINED_BYTES_MAX: usize = 16 << 10;
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for S {}
+
+pub struct Wire<S> {
+    socket: S,
+    unread: BytesMut,
+    write_timeout: Duration,
+    /// Runs while the peer takes nothing of what is being written.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S> Wire<S> {
+    pub fn new(socket: S, write_timeout: Duration) -> Self {
+        Self { socket, unread: BytesMut::new(), write_timeout, stall: None }
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        if count == self.unread.len() {
+            self.unread = BytesMut::new();
+        } else {
+            self.unread.advance(count);
+        }
+    }
+
+    /// Returns bytes that hyper read ahead.
+    pub fn put_back(&mut self, bytes: &Bytes) {
+        self.unread = BytesMut::from(&[&bytes[..], &self.unread].concat()[..]);
+    }
+
+    /// Whether a request has begun to arrive. Blank lines before one do not count.
+    pub fn has_request(&mut self) -> bool {
+        self.consume(self.unread.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+        !self.unread.is_empty()
+    }
+}
+
+/// Each read returns `None` if the connection ends first.
+impl<S: Socket> Wire<S> {
+    pub fn request_begins(&mut self) -> impl Future<Output = Option<()>> {
+        self.read_until(Self::has_request)
+    }
+
+    /// Reads until a line ends or `limit` bytes are unread, so that a head that trickles in
+    /// is parsed once a line and not once a byte.
+    pub fn read_line(&mut self, limit: usize) -> impl Future<Output = Option<()>> {
+        let mut seen = self.unread.len();
+        self.read_until(move |wire| {
+            let fresh = &wire.unread[std::mem::replace(&mut seen, wire.unread.len())..];
+            fresh.contains(&b'\n') || seen >= limit
+        })
+    }
+
+    pub fn read_up_to(&mut self, total: usize) -> impl Future<Output = Option<()>> {
+        self.read_until(move |wire| wire.unread.len() >= total)
+    }
+
+    /// Ends when the peer has gone. What it sends meanwhile is kept for later.
+    pub fn disconnected(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|task| {
+            while self.unread.len() < PIPELINED_BYTES_MAX {
+                if ready!(self.poll_fill(task)).is_none() {
+                    return Poll::Ready(());
+                }
+            }
+            Poll::Pending
+        })
+    }
+
+    /// Closing with input unread resets the connection, which can destroy our reply on its way.
+    /// So stop writing, and discard what comes until the peer closes too.
+    pub async fn linger(&mut self) {
+        let discard = async {
+            self.socket.shutdown().await.ok()?;
+            self.read_until(|wire| {
+                wire.consume(wire.unread.len());
+                false
+            })
+            .await
+        };
+        let _ = timeout(LINGER_TIMEOUT, discard).await;
+    }
+
+    fn read_until(
+        &mut self,
+        mut is_done: impl FnMut(&mut Self) -> bool,
+    ) -> impl Future<Output = Option<()>> {
+        poll_fn(move |task| {
+            while !is_done(self) {
+                if ready!(self.poll_fill(task)).is_none() {
+                    return Poll::Ready(None);
+                }
+            }
+            Poll::Ready(Some(()))
+        })
+    }
+
+    fn poll_fill(&mut self, task: &mut Context) -> Poll<Option<()>> {
+        let mut space = [const { MaybeUninit::uninit() }; READ_BYTES];
+        let mut space = ReadBuf::uninit(&mut space);
+        let read = ready!(Pin::new(&mut self.socket).poll_read(task, &mut space));
+        self.unread.extend_from_slice(space.filled());
+        Poll::Ready(read.ok().filter(|()| !space.filled().is_empty()))
+    }
+
+    /// Fails a write that makes no progress for `server.write_timeout`.
+    fn poll_output<T>(
+        &mut self,
+        task: &mut Context,
+        operation: impl FnOnce(Pin<&mut S>, &mut Context) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if let Poll::Ready(done) = operation(Pin::new(&mut self.socket), task) {
+            self.stall = None;
+            return Poll::Ready(done);
+        }
+        let stall = self.stall.get_or_insert_with(|| Box::pin(sleep(self.write_timeout)));
+        stall.as_mut().poll(task).map(|()| Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+/// Replays the unread bytes first.
+impl<S: Socket> AsyncRead for Wire<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        out: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.socket).poll_read(task, out);
+        }
+        let count = self.unread.len().min(out.remaining());
+        out.put_slice(&self.unread[..count]);
+        self.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: Socket> AsyncWrite for Wire<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_output(task, |socket, task| socket.poll_write(task, bytes))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_output(task, |socket, task| socket.poll_write_vectored(task, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
+        self.poll_output(task, AsyncWrite::poll_flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
+        self.poll_output(task, AsyncWrite::poll_shutdown)
+    }
+}

@@ -1,0 +1,20 @@
+//! HTTP: the routes, and two ways of reaching them.
+//!
+//! `connection` reads plain polls and publishes straight off the socket. `router` serves
+//! everything, under hyper or inside an application. Both turn a request into a [`call::Call`]
+//! and send its [`reply::Reply`]; they differ only in framing.
+
+mod call;
+mod connection;
+mod json;
+mod listener;
+mod poll;
+mod publish;
+mod reply;
+mod request;
+mod router;
+#[cfg(test)]
+mod tests;
+
+pub use listener::serve;
+pub use router::router;

@@ -1,0 +1,51 @@
+//! The longhold gateway: a durable log of events behind an HTTP long poll.
+//!
+//! Mount it in an axum application with [`Gateway::router`], or let it own a listener with
+//! [`Gateway::serve`].
+//!
+//! ```
+//! use longhold_server::protocol::{NewEvent, Tenant};
+//! use longhold_server::{Gateway, Settings};
+//! use serde_json::{json, value::to_raw_value};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut settings = Settings::default();
+//! # let folder = tempfile::tempdir()?;
+//! # let data = folder.path().to_str().unwrap();
+//! settings.set("store.data", data)?;
+//! let gateway = Gateway::open(settings).await?;
+//! let app: axum::Router = axum::Router::new().nest("/live", gateway.router());
+//!
+//! let event = NewEvent::new("tickets".parse()?, to_raw_value(&json!({"id": 9}))?);
+//! let id = gateway.publish(&Tenant::default(), event.with_type("created")).await?;
+//! assert_eq!(gateway.cursor(), id);
+//! # Ok(())
+//! # }
+//! ```
+
+mod auth;
+mod backup;
+mod clock;
+mod engine;
+mod error;
+mod folder;
+mod gateway;
+mod http;
+mod hub;
+mod intake;
+mod log;
+mod policy;
+mod settings;
+mod store;
+#[cfg(test)]
+mod testing;
+
+pub use auth::Signer;
+pub use backup::backup;
+pub use error::Error;
+pub use gateway::Gateway;
+pub use longhold_protocol as protocol;
+pub use settings::Settings;
+#[doc(hidden)]
+pub use settings::parse_duration;

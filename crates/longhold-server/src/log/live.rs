@@ -1,0 +1,66 @@
+//! What this process knows of the log: its extent, its newest events and who waits for more.
+//!
+//! All three change together under one lock. A waiter that has not been woken can therefore be
+//! sure that nothing up to the head concerns it.
+
+use std::sync::Arc;
+
+use crate::hub::{Hub, Wakeups};
+use crate::store::{History, Record, Ring, View};
+
+pub struct Live {
+    pub history: History,
+    /// Always ends at the head.
+    pub tail: Ring,
+    pub hub: Hub,
+    pub tail_bytes: usize,
+}
+
+impl Live {
+    pub fn new(view: View, tail_bytes: usize) -> Self {
+        let tail = tail_of(view.records, &view.history);
+        Self { history: view.history, tail, hub: Hub::default(), tail_bytes }
+    }
+
+    /// Whether `count` events that end at `head` are exactly the ones that come next.
+    pub fn is_followed_by(&self, count: usize, head: u64) -> bool {
+        self.history.head + count as u64 == head
+    }
+
+    /// Shows readers the events that come next.
+    pub fn extend(&mut self, records: Vec<Arc<Record>>) -> Wakeups {
+        let channels = records.iter().map(|record| (record.tenant(), record.channel()));
+        let wakeups = self.hub.wake(channels, self.history.head_cursor());
+        for record in records {
+            self.history.extend(record.id());
+            self.tail.push(record);
+        }
+        self.tail.drop_oldest_while(|tail| tail.footprint() > self.tail_bytes);
+        wakeups
+    }
+
+    /// Takes over the store's state, which may be trimmed, ahead, or another history altogether.
+    pub fn adopt(&mut self, View { history, records }: View) -> Wakeups {
+        let continues = history.contains(self.history.head_cursor())
+            && self.is_followed_by(records.len(), history.head);
+        let wakeups = if continues {
+            self.extend(records)
+        } else {
+            self.tail = tail_of(records, &history);
+            self.wake_all()
+        };
+        self.tail.drop_oldest_while(|tail| tail.base() < history.trimmed);
+        self.history = history;
+        wakeups
+    }
+
+    pub fn wake_all(&mut self) -> Wakeups {
+        self.hub.wake_all(self.history.head_cursor())
+    }
+}
+
+fn tail_of(newest: Vec<Arc<Record>>, history: &History) -> Ring {
+    let mut tail = Ring::after(history.head - newest.len() as u64);
+    newest.into_iter().for_each(|record| tail.push(record));
+    tail
+}

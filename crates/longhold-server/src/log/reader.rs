@@ -1,0 +1,170 @@
+//! The one way that events leave the log.
+
+use std::future::poll_fn;
+
+use longhold_protocol::{After, ApiError, Cursor, ErrorCode, ExpiryReason};
+
+use super::{Log, unavailable};
+use crate::hub::WaiterId;
+use crate::store::{Interest, PageLimit, Query, ReadError, Scan};
+
+/// A read that has found nothing after this many looks at the tail returns with `more`.
+const WORK_MAX: usize = 32;
+/// What a read of the store counts for, in looks at the tail.
+const STORE_READ_WORK: usize = 15;
+
+pub struct Page {
+    pub scan: Scan,
+    /// The log goes on beyond the scan.
+    pub more: bool,
+}
+
+/// Follows some channels from a cursor.
+#[must_use = "dropping this ends the subscription"]
+pub struct Reader<'a> {
+    log: &'a Log,
+    interest: &'a Interest,
+    id: WaiterId,
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// At the trim point, wherever that is by the time of the read.
+    Start,
+    After(Cursor),
+    /// Has seen all there was. From here on the hub knows how far nothing has happened, so
+    /// other channels' events are never scanned, and their expiry is no loss.
+    CaughtUp,
+}
+
+/// What a look at the tail came to.
+enum Step {
+    Read(Page),
+    Expired(ExpiryReason),
+    Behind { after: Option<Cursor>, head: u64 },
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(log: &'a Log, interest: &'a Interest, after: After) -> Self {
+        let id = log.shared.live.lock().hub.subscribe(interest);
+        let place = match after {
+            After::Cursor(cursor) => Place::After(cursor),
+            After::Now => Place::CaughtUp,
+            _ => Place::Start,
+        };
+        Self { log, interest, id, place }
+    }
+
+    /// The next page. If it is empty and has no `more`, wait with [`Self::woken`].
+    pub async fn read(&mut self, limit: PageLimit) -> Result<Page, ApiError> {
+        // Boxed, so that a parked poll does not carry the store's futures around.
+        match self.read_tail(limit) {
+            Step::Read(page) if !page.is_inconclusive() => Ok(page),
+            step => Box::pin(self.read_further(step, limit)).await,
+        }
+    }
+
+    /// Ends once there may be something new since the last read.
+    pub fn woken(&self) -> impl Future<Output = ()> {
+        poll_fn(|task| self.log.shared.live.lock().hub.poll_woken(self.id, task))
+    }
+
+    fn read_tail(&mut self, limit: PageLimit) -> Step {
+        let live = &mut *self.log.shared.live.lock();
+        let quiet_until = live.hub.reset(self.id);
+        let asked = match self.place {
+            Place::Start => None,
+            Place::After(cursor) => Some(cursor),
+            Place::CaughtUp => Some(quiet_until.unwrap_or_else(|| live.history.head_cursor())),
+        };
+        self.place = asked.map_or(Place::Start, Place::After);
+        let head = live.history.head;
+        match live.history.resume(asked) {
+            Err(reason) => Step::Expired(reason),
+            Ok(after) if after.position() < live.tail.base() => Step::Behind { after: asked, head },
+            Ok(after) => {
+                let scan = live.tail.read(self.interest, after, head, limit, &live.history);
+                let more = scan.through.position() < head;
+                self.place = if more { Place::After(scan.through) } else { Place::CaughtUp };
+                Step::Read(Page { scan, more })
+            }
+        }
+    }
+
+    async fn read_further(&mut self, mut step: Step, limit: PageLimit) -> Result<Page, ApiError> {
+        if matches!(step, Step::Expired(ExpiryReason::UnknownLog)) {
+            // The cursor may be fresh from another gateway on the same store.
+            self.log.refresh().await?;
+            step = self.read_tail(limit);
+        }
+        let mut work = 0;
+        loop {
+            let page = match step {
+                Step::Expired(reason) => return Err(expired(reason)),
+                Step::Read(page) => page,
+                Step::Behind { after, head } => {
+                    work += STORE_READ_WORK;
+                    self.read_store(after, head, limit).await?
+                }
+            };
+            work += 1;
+            if !page.is_inconclusive() || work >= WORK_MAX {
+                return Ok(page);
+            }
+            step = self.read_tail(limit);
+        }
+    }
+
+    async fn read_store(
+        &mut self,
+        after: Option<Cursor>,
+        head: u64,
+        limit: PageLimit,
+    ) -> Result<Page, ApiError> {
+        let query = Query { interest: self.interest.clone(), after, through: head, limit };
+        let scan = match self.log.backlog.read(&*self.log.shared.store, query).await {
+            Ok(scan) => scan,
+            Err(ReadError::Expired(reason)) => return Err(expired(reason)),
+            Err(ReadError::Store(error)) => return Err(unavailable(&error)),
+        };
+        self.place = Place::After(scan.through);
+        // Only a look at the tail can show that there is nothing to deliver.
+        let more = scan.through.position() < head || scan.records.is_empty();
+        Ok(Page { scan, more })
+    }
+}
+
+impl Page {
+    /// Takes the events out, and moves the cursor back to before them.
+    pub fn withhold(&mut self) {
+        if !self.scan.records.is_empty() {
+            self.scan.records.clear();
+            self.scan.through = self.scan.after;
+            self.more = true;
+        }
+    }
+
+    /// Nothing found, but not everything looked at.
+    fn is_inconclusive(&self) -> bool {
+        self.more && self.scan.records.is_empty()
+    }
+}
+
+/// Delivery, timeout and disconnect all end here.
+impl Drop for Reader<'_> {
+    fn drop(&mut self) {
+        self.log.shared.live.lock().hub.unsubscribe(self.id, self.interest);
+    }
+}
+
+fn expired(reason: ExpiryReason) -> ApiError {
+    let cause = match reason {
+        ExpiryReason::Retention => "events after this cursor have been removed by retention",
+        _ => "this cursor is from another log, or from history that a restore undid",
+    };
+    let message = format!("{cause}; reload your data and resume from the cursor at snapshot_url");
+    let mut error = ApiError::new(ErrorCode::CursorExpired, message);
+    error.reason = Some(reason);
+    error
+}

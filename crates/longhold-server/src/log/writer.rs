@@ -1,0 +1,175 @@
+//! The one task that changes the log: it commits groups, and trims between them.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::Shared;
+use crate::Settings;
+use crate::clock::Clock;
+use crate::store::{Append, Commit, Outcome, Retention, StoreError};
+
+/// A group closes once it has this much, so that no publish waits behind a huge commit.
+const GROUP_EVENTS: usize = 4096;
+const GROUP_BYTES: usize = 4 << 20;
+/// Often enough to enforce any retention within a second.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// A store that keeps failing is logged no more often than this.
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+pub enum Job {
+    /// The permit is the task's room in the queue.
+    Run(Task, OwnedSemaphorePermit),
+    Close,
+}
+
+pub enum Task {
+    Append(Append, Reply<Outcome>),
+    Refresh(Reply<()>),
+}
+
+/// Whatever was queued while the last commit was syncing.
+#[derive(Default)]
+struct Group {
+    appends: Vec<Append>,
+    publishers: Vec<Reply<Outcome>>,
+    refreshers: Vec<Reply<()>>,
+    room: Vec<OwnedSemaphorePermit>,
+    is_last: bool,
+}
+
+impl Group {
+    fn gather(first: Job, queue: &mut mpsc::UnboundedReceiver<Job>) -> Self {
+        let mut group = Self::default();
+        let (mut events, mut bytes) = (0, 0);
+        for job in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+            let Job::Run(task, room) = job else {
+                group.is_last = true;
+                break;
+            };
+            bytes += room.num_permits();
+            group.room.push(room);
+            match task {
+                Task::Append(append, reply) => {
+                    events += append.events.len();
+                    group.appends.push(append);
+                    group.publishers.push(reply);
+                }
+                Task::Refresh(reply) => group.refreshers.push(reply),
+            }
+            if events >= GROUP_EVENTS || bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        group
+    }
+}
+
+pub struct Writer {
+    shared: Arc<Shared>,
+    clock: Clock,
+    keep_age: Duration,
+    keep_bytes: u64,
+    last_complaint: Option<Instant>,
+}
+
+impl Writer {
+    pub(super) fn new(shared: Arc<Shared>, settings: &Settings, clock: Clock) -> Self {
+        let (keep_age, keep_bytes) = (settings.retention.age, settings.retention_bytes());
+        Self { shared, clock, keep_age, keep_bytes, last_complaint: None }
+    }
+
+    /// Runs until told to close, or until the log is dropped.
+    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        let mut upkeep = pin!(sleep(Duration::ZERO));
+        loop {
+            tokio::select! {
+                biased;
+                job = queue.recv() => {
+                    let group = Group::gather(job.unwrap_or(Job::Close), &mut queue);
+                    let is_last = group.is_last;
+                    self.serve(group).await;
+                    if is_last {
+                        break;
+                    }
+                }
+                () = &mut upkeep => {}
+            }
+            // Commits and trims take turns, so neither can starve the other.
+            if Instant::now() >= upkeep.deadline() {
+                let pause = if self.trim().await { Duration::ZERO } else { UPKEEP_INTERVAL };
+                upkeep.as_mut().reset(Instant::now() + pause);
+            }
+        }
+        self.shared.store.close().await;
+    }
+
+    // A reply that cannot be sent has lost its caller, who needs none.
+    async fn serve(&mut self, group: Group) {
+        if !group.appends.is_empty() {
+            let outcomes = self.commit(group.appends).await;
+            drop(group.room);
+            for (index, publisher) in group.publishers.into_iter().enumerate() {
+                let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]);
+                let _ = publisher.send(outcome.map_err(StoreError::clone));
+            }
+        }
+        if !group.refreshers.is_empty() {
+            let done = self.follow_store().await;
+            for refresher in group.refreshers {
+                let _ = refresher.send(done.clone());
+            }
+        }
+    }
+
+    async fn commit(&mut self, appends: Vec<Append>) -> Result<Vec<Outcome>, StoreError> {
+        let committed = self.shared.store.append(appends, self.clock.now_ms()).await;
+        // If a failed commit went through after all, the next commit or upkeep finds it.
+        let Commit { outcomes, records, head } =
+            committed.inspect_err(|error| self.complain("publishes are failing", error))?;
+        let wakeups = {
+            let mut live = self.shared.live.lock();
+            live.is_followed_by(records.len(), head).then(|| live.extend(records))
+        };
+        match wakeups {
+            Some(wakeups) => wakeups.send(),
+            None => self.follow_store().await?,
+        }
+        Ok(outcomes)
+    }
+
+    /// Returns whether there is more to trim.
+    async fn trim(&mut self) -> bool {
+        let retention =
+            Retention { now_ms: self.clock.now_ms(), age: self.keep_age, bytes: self.keep_bytes };
+        let trimmed = self.shared.store.trim(retention).await;
+        let trimmed = trimmed.inspect_err(|error| self.complain("retention is failing", error));
+        self.follow_store().await.and(trimmed).unwrap_or(false)
+    }
+
+    async fn follow_store(&mut self) -> Result<(), StoreError> {
+        let (head, tail_bytes) = {
+            let live = self.shared.live.lock();
+            (live.history.head, live.tail_bytes)
+        };
+        let view = self.shared.store.view(head, tail_bytes).await;
+        self.shared.store_answers.store(view.is_ok(), Ordering::Relaxed);
+        let view = view.inspect_err(|error| self.complain("the store cannot be read", error))?;
+        let wakeups = self.shared.live.lock().adopt(view);
+        wakeups.send();
+        Ok(())
+    }
+
+    fn complain(&mut self, what: &str, error: &StoreError) {
+        if self.last_complaint.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            self.last_complaint = Some(Instant::now());
+            tracing::error!("{what}: {error}");
+        }
+    }
+}

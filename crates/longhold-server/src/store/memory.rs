@@ -1,0 +1,145 @@
+//! A store that forgets everything when the process ends.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use longhold_protocol::{Cursor, Tenant};
+use parking_lot::Mutex;
+
+use super::record::Fields;
+use super::retention::{Cut, STEP_BYTES, STEP_EVENTS, weight};
+use super::{
+    Append, Commit, History, Outcome, Query, ReadError, Record, Retention, Ring, Scan, Store,
+    StoreError, View, random_tag,
+};
+
+/// Beyond this many, the oldest idempotency keys are forgotten early.
+const KEYS_MAX: usize = 1_000_000;
+
+pub struct MemoryStore(Mutex<Contents>);
+
+struct Contents {
+    history: History,
+    events: Ring,
+    /// The time and weight of each event in the ring.
+    ledger: VecDeque<(u64, u64)>,
+    bytes: u64,
+    keys: HashMap<KeyName, Receipt>,
+    /// Each key with the time it was stored, oldest first.
+    key_order: VecDeque<(KeyName, u64)>,
+}
+
+type KeyName = (Tenant, Arc<str>);
+
+struct Receipt {
+    fingerprint: [u8; 32],
+    first: Cursor,
+    time_ms: u64,
+}
+
+impl MemoryStore {
+    pub fn new() -> Result<Self, StoreError> {
+        Ok(Self(Mutex::new(Contents {
+            history: History::empty(random_tag()?),
+            events: Ring::after(0),
+            ledger: VecDeque::new(),
+            bytes: 0,
+            keys: HashMap::new(),
+            key_order: VecDeque::new(),
+        })))
+    }
+}
+
+impl Contents {
+    fn append(&mut self, append: Append, now_ms: u64, added: &mut Vec<Arc<Record>>) -> Outcome {
+        let tag = self.history.head_cursor().epoch();
+        let first = Cursor::from_parts(self.history.head + 1, tag);
+        if let Some(key) = &append.key {
+            let name = (append.tenant.clone(), key.text.as_str().into());
+            let cutoff_ms = Retention::key_cutoff_ms(now_ms);
+            match self.keys.get(&name).filter(|receipt| receipt.time_ms >= cutoff_ms) {
+                Some(receipt) if receipt.fingerprint == key.fingerprint => {
+                    return Outcome::Stored(receipt.first);
+                }
+                Some(_) => return Outcome::KeyConflict,
+                None => {}
+            }
+            self.key_order.push_back((name.clone(), now_ms));
+            let fingerprint = key.fingerprint;
+            self.keys.insert(name, Receipt { fingerprint, first, time_ms: now_ms });
+            if self.key_order.len() > KEYS_MAX {
+                self.forget_oldest_key();
+            }
+        }
+        for event in &append.events {
+            let id = Cursor::from_parts(self.history.head + 1, tag);
+            let record = Record::encode(id, append.tenant.clone(), &Fields::of(event, now_ms));
+            let weight = weight(&append.tenant, event);
+            self.history.extend(id);
+            self.ledger.push_back((now_ms, weight));
+            self.bytes += weight;
+            self.events.push(Arc::clone(&record));
+            added.push(record);
+        }
+        Outcome::Stored(first)
+    }
+
+    fn forget_oldest_key(&mut self) {
+        // A key that was used again after it lapsed has a later entry of its own.
+        if let Some((name, time_ms)) = self.key_order.pop_front()
+            && self.keys.get(&name).is_some_and(|receipt| receipt.time_ms == time_ms)
+        {
+            self.keys.remove(&name);
+        }
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+        let mut contents = self.0.lock();
+        let mut records = Vec::new();
+        let outcomes =
+            group.into_iter().map(|append| contents.append(append, now_ms, &mut records)).collect();
+        Ok(Commit { outcomes, records, head: contents.history.head })
+    }
+
+    async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
+        let contents = self.0.lock();
+        let mut footprint = 0;
+        let newest = contents.events.records().iter().rev().take_while(|record| {
+            footprint += record.footprint();
+            record.position() > after && footprint <= bytes
+        });
+        let mut records: Vec<_> = newest.cloned().collect();
+        records.reverse();
+        Ok(View { history: contents.history.clone(), records })
+    }
+
+    async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        let Contents { history, events, .. } = &*self.0.lock();
+        let after = history.resume(query.after).map_err(ReadError::Expired)?;
+        Ok(events.read(&query.interest, after, query.through, query.limit, history))
+    }
+
+    async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
+        let contents = &mut *self.0.lock();
+        let mut cut = Cut::new(retention, contents.bytes, STEP_BYTES);
+        while contents.ledger.pop_front_if(|(time, weight)| cut.takes(*time, *weight)).is_some() {}
+        contents.bytes -= cut.bytes;
+        contents.history.trimmed += cut.events;
+        contents.events.drop_oldest_while(|ring| ring.base() < contents.history.trimmed);
+
+        let cutoff_ms = Retention::key_cutoff_ms(retention.now_ms);
+        for _ in 0..STEP_EVENTS {
+            if contents.key_order.front().is_none_or(|(_, time_ms)| *time_ms >= cutoff_ms) {
+                return Ok(cut.is_partial);
+            }
+            contents.forget_oldest_key();
+        }
+        Ok(true)
+    }
+
+    async fn close(&self) {}
+}

@@ -1,0 +1,144 @@
+//! Where events are kept.
+
+mod history;
+mod interest;
+pub mod memory;
+mod record;
+mod retention;
+mod ring;
+mod scan;
+pub mod sqlite;
+#[cfg(test)]
+mod suite;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use longhold_protocol::{Cursor, ExpiryReason, NewEvent, Tenant};
+use sha2::{Digest, Sha256};
+
+pub use history::History;
+pub use interest::{ChannelKey, ChannelSet, Interest};
+pub use record::Record;
+pub use retention::Retention;
+pub use ring::Ring;
+pub use scan::{PageLimit, Scan};
+
+/// One ordered log of events, numbered from 1 without gaps.
+///
+/// The store gives out the positions, and nothing here assumes that the caller is its only
+/// writer: the log learns what it has missed through [`Store::view`]. Each call sees one
+/// consistent state.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Appends a group in one transaction, and returns once it is durable.
+    /// After an error the group is stored whole or not at all, and either may be the case.
+    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError>;
+
+    /// The log's extent, and as many of its newest events beyond `after` as fit in `bytes`.
+    async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError>;
+
+    /// Reads one page, with a bounded amount of work.
+    async fn read(&self, query: Query) -> Result<Scan, ReadError>;
+
+    /// Removes a bounded number of events and idempotency keys that are past keeping.
+    /// Returns whether there may be more to remove.
+    async fn trim(&self, retention: Retention) -> Result<bool, StoreError>;
+
+    /// Lets go of files and connections. Later calls may fail.
+    async fn close(&self);
+}
+
+/// One publish: at least one event, stored all or none.
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub tenant: Tenant,
+    pub events: Vec<NewEvent>,
+    pub key: Option<Box<IdempotencyKey>>,
+}
+
+impl Append {
+    pub fn bytes(&self) -> u64 {
+        self.events.iter().map(|event| retention::weight(&self.tenant, event)).sum()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct IdempotencyKey {
+    pub text: String,
+    /// Tells a repeat from another publish under the same key. Part of the stored format.
+    pub fingerprint: [u8; 32],
+}
+
+impl IdempotencyKey {
+    pub fn new(text: &str, events: &[NewEvent]) -> Self {
+        let mut hash = Sha256::new();
+        for event in events {
+            for field in [event.channel.as_str(), &event.kind, event.data.get()] {
+                hash.update((field.len() as u64).to_be_bytes());
+                hash.update(field);
+            }
+        }
+        Self { text: text.into(), fingerprint: hash.finalize().into() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Commit {
+    /// One for each append, in order.
+    pub outcomes: Vec<Outcome>,
+    /// The events that this group added.
+    pub records: Vec<Arc<Record>>,
+    /// The log's last position afterwards.
+    pub head: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The id of the first event, stored now or under the same key before. The rest follow it.
+    Stored(Cursor),
+    /// The key belongs to other events.
+    KeyConflict,
+}
+
+#[derive(Debug)]
+pub struct View {
+    pub history: History,
+    /// Oldest first, without gaps, and ending at the head.
+    pub records: Vec<Arc<Record>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub interest: Interest,
+    /// `None` begins at the trim point.
+    pub after: Option<Cursor>,
+    /// The last position that the reader may be shown.
+    pub through: u64,
+    pub limit: PageLimit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk is full")]
+    Full,
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReadError {
+    Expired(ExpiryReason),
+    Store(StoreError),
+}
+
+impl<E: Into<StoreError>> From<E> for ReadError {
+    fn from(error: E) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+/// A tag for a new epoch.
+fn random_tag() -> Result<u64, StoreError> {
+    getrandom::u64().map_err(|cause| StoreError::Failed(format!("no random numbers: {cause}")))
+}

@@ -1,0 +1,115 @@
+//! A stored event, encoded once for all of its readers.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use longhold_protocol::{Cursor, NewEvent, Tenant};
+
+use super::ChannelKey;
+use crate::clock;
+
+/// The JSON around an event's own text: names, punctuation, id and time.
+const ENVELOPE_BYTES: usize = 107;
+/// The record itself, its two allocations, and its places in a ring and its index.
+const BOOKKEEPING_BYTES: usize = 160;
+
+#[derive(Debug)]
+pub struct Record {
+    id: Cursor,
+    tenant: Tenant,
+    /// The channel's name, and then the event's JSON.
+    text: Box<[u8]>,
+    channel_bytes: usize,
+}
+
+/// The parts of an event that a store keeps beside its id and tenant.
+pub struct Fields<'a> {
+    pub channel: &'a str,
+    pub kind: &'a str,
+    pub data: &'a [u8],
+    pub time_ms: u64,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(event: &'a NewEvent, time_ms: u64) -> Self {
+        let data = event.data.get().as_bytes();
+        Self { channel: event.channel.as_str(), kind: &event.kind, data, time_ms }
+    }
+
+    fn write_json(&self, id: Cursor, out: &mut Vec<u8>) -> std::io::Result<()> {
+        out.extend_from_slice(br#"{"id":""#);
+        out.extend_from_slice(&id.to_ascii());
+        out.extend_from_slice(br#"","channel":"#);
+        serde_json::to_writer(&mut *out, self.channel)?;
+        out.extend_from_slice(br#","type":"#);
+        serde_json::to_writer(&mut *out, self.kind)?;
+        out.extend_from_slice(br#","data":"#);
+        out.extend_from_slice(self.data);
+        write!(out, r#","time":"{}"}}"#, clock::rfc3339(self.time_ms))
+    }
+}
+
+impl Record {
+    pub(super) fn encode(id: Cursor, tenant: Tenant, fields: &Fields) -> Arc<Self> {
+        let Fields { channel, kind, data, .. } = *fields;
+        let own_bytes = 2 * channel.len() + kind.len() + data.len();
+        let mut text = Vec::with_capacity(ENVELOPE_BYTES + own_bytes);
+        text.extend_from_slice(channel.as_bytes());
+        fields.write_json(id, &mut text).expect("writing to a Vec cannot fail");
+        Arc::new(Self { id, tenant, text: text.into(), channel_bytes: channel.len() })
+    }
+
+    pub fn id(&self) -> Cursor {
+        self.id
+    }
+
+    pub fn position(&self) -> u64 {
+        self.id.position()
+    }
+
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    pub fn channel(&self) -> &str {
+        str::from_utf8(&self.text[..self.channel_bytes]).expect("the name was copied from a str")
+    }
+
+    pub fn key(&self) -> ChannelKey {
+        ChannelKey::exact(&self.tenant, self.channel())
+    }
+
+    pub fn json(&self) -> &[u8] {
+        &self.text[self.channel_bytes..]
+    }
+
+    /// About how much memory keeping this takes.
+    pub fn footprint(&self) -> usize {
+        self.text.len() + BOOKKEEPING_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encode(channel: &str, kind: &str, data: &str) -> Arc<Record> {
+        let fields = Fields { channel, kind, data: data.as_bytes(), time_ms: 1_798_193_751_007 };
+        Record::encode(Cursor::from_parts(1, 2), Tenant::default(), &fields)
+    }
+
+    #[test]
+    fn names_are_escaped_and_data_is_untouched() {
+        let record = encode("a\"b", "c\\d", r#"{"z": 1.10,"a":9007199254740993}"#);
+        assert_eq!(record.channel(), "a\"b");
+        assert_eq!(
+            str::from_utf8(record.json()).unwrap(),
+            r#"{"id":"0000000000000001-0000000000000002","channel":"a\"b","type":"c\\d","data":{"z": 1.10,"a":9007199254740993},"time":"2026-12-25T10:15:51.007Z"}"#
+        );
+    }
+
+    #[test]
+    fn the_buffer_is_sized_exactly() {
+        assert_eq!(encode("", "", "").json().len(), ENVELOPE_BYTES);
+    }
+}

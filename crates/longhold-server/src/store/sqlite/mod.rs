@@ -1,0 +1,137 @@
+//! The default store: one SQLite file, with one writing connection and a few reading ones.
+
+mod append;
+mod database;
+mod index;
+mod read;
+mod space;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode};
+use tokio::sync::Semaphore;
+
+pub use database::copy;
+use space::Disk;
+
+use super::{
+    Append, Commit, Query, ReadError, Retention, Scan, Store, StoreError, View, random_tag,
+};
+use crate::{Error, folder};
+
+/// Opened at start, so that reads go on when descriptors run out.
+const READERS: u32 = 4;
+
+pub struct SqliteStore {
+    writer: Arc<Mutex<Option<Writer>>>,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    reader_turns: Arc<Semaphore>,
+}
+
+struct Writer {
+    connection: Connection,
+    disk: Disk,
+    /// The epoch of all that this start appends. The file may be a restored copy.
+    tag: u64,
+    /// Last, so that it outlives the connection.
+    _folder_lock: File,
+}
+
+impl SqliteStore {
+    /// Blocks while it opens or creates the log in `data`.
+    pub fn open(data: &Path) -> Result<Self, Error> {
+        folder::create(data)?;
+        let folder_lock = folder::lock(data)?;
+        let path = data.join(folder::DATABASE_FILE);
+        // The process may change its working directory later.
+        let path = std::path::absolute(&path).map_err(Error::at("find", &path))?;
+        let connection = database::open_writer(&path)?;
+        let readers = (0..READERS).map(|_| database::open_reader(&path));
+        let readers = readers.collect::<Result<_, _>>()?;
+        folder::sync(data).map_err(Error::at("sync", data))?;
+        let tag = random_tag().map_err(Error::at("open", &path))?;
+        let writer = Writer { connection, disk: Disk::of(&path), tag, _folder_lock: folder_lock };
+        Ok(Self {
+            writer: Arc::new(Mutex::new(Some(writer))),
+            idle_readers: Arc::new(Mutex::new(readers)),
+            reader_turns: Arc::new(Semaphore::new(READERS as usize)),
+        })
+    }
+
+    async fn with_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let writer = Arc::clone(&self.writer);
+        off_thread(move || work(writer.lock().as_mut().ok_or_else(closed)?)).await?
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+        self.with_writer(move |writer| writer.append(&group, now_ms)).await
+    }
+
+    // On the writing connection, so that it never queues behind backlog readers.
+    async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
+        self.with_writer(move |writer| read::view(&mut writer.connection, after, bytes)).await
+    }
+
+    async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        let turn = Arc::clone(&self.reader_turns).acquire_owned().await.map_err(|_| closed())?;
+        let idle_readers = Arc::clone(&self.idle_readers);
+        off_thread(move || {
+            let mut connection = idle_readers.lock().pop().ok_or_else(closed)?;
+            let scan = read::page(&mut connection, &query);
+            idle_readers.lock().push(connection);
+            drop(turn);
+            scan
+        })
+        .await?
+    }
+
+    async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
+        self.with_writer(move |writer| writer.trim(retention)).await
+    }
+
+    async fn close(&self) {
+        let _all_idle = self.reader_turns.acquire_many(READERS).await;
+        self.reader_turns.close();
+        let (readers, writer) = (Arc::clone(&self.idle_readers), Arc::clone(&self.writer));
+        // The last connection to close folds the WAL into the file, and a reader cannot.
+        let closing = off_thread(move || {
+            readers.lock().clear();
+            writer.lock().take();
+        });
+        if let Err(error) = closing.await {
+            tracing::warn!(%error, "the store did not close cleanly");
+        }
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| StoreError::Failed(cause.to_string()))
+}
+
+fn closed() -> StoreError {
+    StoreError::Failed("the store is closed".into())
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! `longhold backup`
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+
+use crate::note;
+use crate::options::Local;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A new folder. To restore, serve it with --data, or put it in the old one's place
+    #[arg(value_name = "FOLDER")]
+    destination: PathBuf,
+    #[command(flatten)]
+    local: Local,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let settings = args.local.settings()?;
+    ensure!(settings.is_durable(), "store.kind is memory, which keeps nothing to back up");
+    longhold_server::backup(settings.data(), &args.destination)?;
+    note(format_args!("Backed up {} to {}", settings.data().display(), args.destination.display()));
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! The `longhold` command.
+
+mod backup;
+mod lines;
+mod options;
+mod publish;
+mod serve;
+mod tail;
+mod token;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A long-polling event gateway that never loses an event silently.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Publish one event, or one for each line of standard input
+    Publish(publish::Args),
+    /// Print events as JSON lines, and wait for more
+    Tail(tail::Args),
+    /// Print a token signed with the local secret
+    Token(token::Args),
+    /// Copy the data folder, even while a gateway is serving it
+    Backup(backup::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Serve(args) => serve::run(args),
+        Command::Publish(args) => publish::run(args),
+        Command::Tail(args) => tail::run(args),
+        Command::Token(args) => token::run(args),
+        Command::Backup(args) => backup::run(args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    note(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<tail::CursorExpired>() { 3 } else { 1 })
+}
+
+/// A line for the person at the terminal. `eprintln!` would panic if there is none.
+fn note(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

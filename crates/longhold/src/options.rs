@@ -1,0 +1,125 @@
+//! Flags that several subcommands share.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::anyhow;
+use longhold_client::{Client, Error};
+use longhold_protocol::{Access, Claims, ErrorCode, Tenant};
+use longhold_server::{Settings, Signer};
+
+use crate::note;
+
+/// A command signs a fresh token for each request, so one need only outlast a hold.
+const REQUEST_TOKEN_LIFETIME: Duration = Duration::from_secs(300);
+
+/// Where the settings come from.
+#[derive(clap::Args)]
+pub struct Local {
+    /// The data folder [default: longhold-data]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "LONGHOLD_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
+impl Local {
+    /// The file, overridden by variables, overridden by flags.
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        let mut settings = Settings::default();
+        if let Some(file) = &self.config {
+            settings.read_file(file)?;
+        }
+        settings.read_environment()?;
+        if let Some(data) = &self.data {
+            settings.set("store.data", data)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// Which gateway to call, and as whom.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Gateway")]
+pub struct Remote {
+    /// The gateway's address [default: http://127.0.0.1:7117]
+    #[arg(long, env = "LONGHOLD_URL")]
+    url: Option<String>,
+    /// A token [default: one signed with the local secret]
+    #[arg(long, env = "LONGHOLD_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The tenant, when signing with the local secret [default: default]
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<Tenant>,
+    #[command(flatten)]
+    local: Local,
+}
+
+impl Remote {
+    /// `access` is what a token signed here should grant: no more than the command needs.
+    pub fn client(&self, mut access: Access) -> anyhow::Result<Client> {
+        let settings = self.local.settings()?;
+        let url = self.url.clone().unwrap_or_else(|| local_url(settings.listen()));
+        let client = Client::new(&url)?.on_retry(|error, pause| {
+            note(format_args!("{error}; trying again in {:.1} s", pause.as_secs_f64()));
+        });
+        let signer = if self.token.is_none() { Signer::find(&settings)? } else { None };
+        match (self.token.clone(), signer, &self.tenant) {
+            (_, Some(signer), tenant) => {
+                access.tenant = tenant.clone().unwrap_or_default();
+                Ok(client.with_token(move || {
+                    signer.sign(&claims(access.clone(), REQUEST_TOKEN_LIFETIME))
+                }))
+            }
+            (_, None, Some(_)) => Err(anyhow!(
+                "--tenant works only with the local secret, since a token names its own tenant; \
+                 leave out --token, and name the gateway's folder with --data"
+            )),
+            (Some(token), None, None) => Ok(client.with_token(move || token.clone())),
+            (None, None, None) => Ok(client),
+        }
+    }
+
+    /// Adds what the gateway cannot know: where this command got its token.
+    pub fn explain(&self, error: Error) -> anyhow::Error {
+        match &error {
+            Error::Refused(refusal)
+                if refusal.code == ErrorCode::Unauthorized && self.token.is_none() =>
+            {
+                anyhow!(
+                    "the gateway's secret is not at hand; pass --token, or point --data or \
+                     --config at the gateway's own (it said: {error})"
+                )
+            }
+            Error::Unreachable { .. } => anyhow!("{error}; start `longhold serve`, or check --url"),
+            _ => error.into(),
+        }
+    }
+}
+
+pub fn claims(access: Access, lifetime: Duration) -> Claims {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let mut claims = Claims::new(now.saturating_add(lifetime).as_secs_f64().ceil() as u64);
+    claims.longhold = access;
+    claims
+}
+
+/// How this machine reaches a gateway that listens on `address`.
+pub fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        let is_ipv4 = address.is_ipv4();
+        address.set_ip(if is_ipv4 {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("http://{address}")
+}
+
+/// For clap. Reads a time as the settings do.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    longhold_server::parse_duration(text, "0s", "100years")
+}

@@ -1,0 +1,154 @@
+//! `longhold publish`
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use longhold_client::{Client, Error};
+use longhold_protocol::{Access, Channel, Cursor, ErrorCode, NewEvent};
+use serde_json::value::RawValue;
+
+use crate::lines::{self, Line};
+use crate::options::{self, Remote};
+use crate::{block_on, note};
+
+const BATCH_EVENTS: usize = 1000;
+const BATCH_BYTES: usize = 512 << 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "Prints the id of the last event once all are on disk.")]
+pub struct Args {
+    /// Where the events go
+    channel: Channel,
+    /// Their type
+    #[arg(value_name = "TYPE", default_value = "message")]
+    kind: String,
+    /// The event's data. Without it, each line of standard input is one event's data
+    #[arg(allow_negative_numbers = true)]
+    json: Option<String>,
+    /// Makes running this same command again within 24 hours publish nothing more
+    #[arg(long, value_name = "KEY", requires = "json")]
+    idempotency_key: Option<String>,
+    /// How long to keep trying while the gateway is away [default: 10s, or 5m with lines]
+    #[arg(long, value_name = "TIME", value_parser = options::duration)]
+    retry_for: Option<Duration>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    ensure!(
+        !args.kind.starts_with(['{', '[', '"']),
+        "the type looks like JSON; put a type before the data: longhold publish CHANNEL TYPE JSON"
+    );
+    let mut access = Access::default();
+    access.publish.push(args.channel.clone().into());
+    let patience = Duration::from_secs(if args.json.is_some() { 10 } else { 300 });
+    let client = args.remote.client(access)?.with_patience(args.retry_for.unwrap_or(patience));
+    let last_id = match &args.json {
+        Some(json) => block_on(publish_one(&args, &client, json))?,
+        None => block_on(publish_lines(&args, &client))?,
+    };
+    if let Some(id) = last_id {
+        writeln!(std::io::stdout(), "{id}")?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn event(&self, data: Box<RawValue>) -> NewEvent {
+        NewEvent::new(self.channel.clone(), data).with_type(self.kind.clone())
+    }
+}
+
+async fn publish_one(args: &Args, client: &Client, json: &str) -> anyhow::Result<Option<Cursor>> {
+    let data = serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|fault| {
+        anyhow!(r#"the data is not valid JSON: {fault}; quote it like '{{"n":1}}' or '"text"'"#)
+    })?;
+    let ids = client.publish(&[args.event(data)], args.idempotency_key.as_deref()).await;
+    Ok(ids.map_err(|error| args.remote.explain(error))?.pop())
+}
+
+async fn publish_lines(args: &Args, client: &Client) -> anyhow::Result<Option<Cursor>> {
+    if std::io::stdin().is_terminal() {
+        note("Type one JSON value on each line, and Ctrl-D to end.");
+    }
+    let mut input = lines::from_stdin();
+    let mut sender = Sender { args, client, batch_events: BATCH_EVENTS, count: 0, last_id: None };
+    // A batch is whatever was read while the last one was on its way, so no line waits for more.
+    let mut arrived = Vec::new();
+    while input.recv_many(&mut arrived, BATCH_EVENTS).await > 0 {
+        let mut lines = Vec::new();
+        let read = arrived.drain(..).try_for_each(|line| line.map(|line| lines.push(line)));
+        let sent = sender.send(&lines).await;
+        sent.and(read).map_err(|error| {
+            anyhow!("{error:#}\nPublished the {} before that line.", events(sender.count))
+        })?;
+    }
+    note(format_args!("Published {} to {}.", events(sender.count), args.channel));
+    Ok(sender.last_id)
+}
+
+struct Sender<'a> {
+    args: &'a Args,
+    client: &'a Client,
+    batch_events: usize,
+    count: usize,
+    last_id: Option<Cursor>,
+}
+
+impl Sender<'_> {
+    async fn send(&mut self, mut lines: &[Line]) -> anyhow::Result<()> {
+        while !lines.is_empty() {
+            let (batch, rest) = lines.split_at(self.batch_length(lines));
+            let events: Vec<_> =
+                batch.iter().map(|line| self.args.event(line.json.clone())).collect();
+            match self.client.publish(&events, None).await {
+                Ok(mut ids) => {
+                    self.count += batch.len();
+                    self.last_id = ids.pop();
+                    lines = rest;
+                }
+                // Halving fits a lower limit, or closes in on the one line at fault.
+                Err(error) if batch.len() > 1 && blames_content(&error) => {
+                    self.batch_events = batch.len() / 2;
+                }
+                Err(error) => return Err(self.failure(error, batch)),
+            }
+        }
+        Ok(())
+    }
+
+    fn batch_length(&self, lines: &[Line]) -> usize {
+        let mut bytes = 0;
+        let fitting = lines.iter().take(self.batch_events).take_while(|line| {
+            bytes += line.json.get().len();
+            bytes <= BATCH_BYTES
+        });
+        fitting.count().max(1)
+    }
+
+    fn failure(&self, error: Error, batch: &[Line]) -> anyhow::Error {
+        let (first, last) = (batch[0].number, batch[batch.len() - 1].number);
+        let is_certain = matches!(&error, Error::Refused(it) if it.retry_after_ms.is_none())
+            || blames_content(&error);
+        let error = self.args.remote.explain(error);
+        if is_certain {
+            anyhow!("line {first}: {error}")
+        } else {
+            anyhow!("line {first}: {error}\nLines {first} to {last} may have been stored or not.")
+        }
+    }
+}
+
+fn blames_content(error: &Error) -> bool {
+    match error {
+        Error::Refused(error) => matches!(error.code, ErrorCode::TooLarge | ErrorCode::BadRequest),
+        Error::Foreign { status, .. } => *status == 413,
+        _ => false,
+    }
+}
+
+fn events(count: usize) -> String {
+    format!("{count} event{}", if count == 1 { "" } else { "s" })
+}

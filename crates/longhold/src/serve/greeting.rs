@@ -1,0 +1,74 @@
+//! What `serve` prints at start: where it is, and commands that work when pasted.
+//!
+//! No token is printed, since this output often ends up in a log.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use longhold_server::Settings;
+
+use crate::options::{Local, local_url};
+
+const SECRET_VARIABLE: &str = "LONGHOLD_AUTH_SECRET";
+
+pub fn text(settings: &Settings, local: &Local, address: SocketAddr) -> String {
+    let url = local_url(address);
+    let data = absolute(settings.data());
+    let kept = if settings.is_durable() {
+        format!("Events are kept in {}.", data.display())
+    } else {
+        "Events are kept in memory, and are gone when the gateway stops.".into()
+    };
+
+    let longhold = program();
+    let (mut flags, mut bearer) = (String::new(), String::new());
+    if settings.auth_enabled() {
+        // Absolute paths, since the other terminal may be in any folder.
+        if let Some(config) = &local.config {
+            flags += &format!(" --config {}", quote_path(&absolute(config)));
+        }
+        flags += &format!(" --data {}", quote_path(&data));
+        bearer = format!(r#" -H "Authorization: Bearer $({longhold} token{flags})""#);
+    }
+    if address != Settings::default().listen() {
+        flags += &format!(" --url {}", quote(&url));
+    }
+    let condition = match env::var_os(SECRET_VARIABLE).filter(|_| settings.auth_enabled()) {
+        Some(_) => format!(" that has the same {SECRET_VARIABLE}"),
+        None => String::new(),
+    };
+    format!(
+        "longhold {version} is listening on http://{address}\n\
+         {kept}\n\n\
+         Try these in another terminal{condition}:\n\n  \
+         {longhold} publish demo greeting '{{\"hello\":\"world\"}}'{flags}\n  \
+         curl{bearer} '{url}/v1/events?channel=demo'\n  \
+         {longhold} tail demo{flags}\n\n",
+        version = env!("CARGO_PKG_VERSION"),
+    )
+}
+
+/// `longhold` if the shell would find this very program by that name, or else its path.
+fn program() -> String {
+    let Ok(this) = env::current_exe().and_then(fs::canonicalize) else {
+        return "longhold".into();
+    };
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let name = format!("longhold{}", env::consts::EXE_SUFFIX);
+    let found = env::split_paths(&folders).find_map(|it| fs::canonicalize(it.join(&name)).ok());
+    if found.as_ref() == Some(&this) { "longhold".into() } else { quote_path(&this) }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+fn quote_path(path: &Path) -> String {
+    quote(&path.to_string_lossy())
+}
+
+/// Quoting fails only on a NUL, which no path or URL has.
+fn quote(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}

@@ -1,0 +1,54 @@
+//! `longhold token`
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use longhold_protocol::{Access, Pattern, Tenant};
+use longhold_server::Signer;
+
+use crate::options::{self, Local};
+
+#[derive(clap::Args)]
+#[command(after_help = "With neither --subscribe nor --publish, the token may read and \
+                        publish to every channel of its tenant.")]
+pub struct Args {
+    /// Channels that it may read; a final * matches a prefix
+    #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
+    subscribe: Vec<Pattern>,
+    /// Channels that it may publish to; a final * matches a prefix
+    #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
+    publish: Vec<Pattern>,
+    /// Whose channels those are
+    #[arg(long, value_name = "NAME", default_value_t)]
+    tenant: Tenant,
+    /// The user, whose parked polls count together
+    #[arg(long, value_name = "NAME")]
+    sub: Option<String>,
+    /// How long it works
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = options::duration)]
+    ttl: Duration,
+    #[command(flatten)]
+    local: Local,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    ensure!(!args.ttl.is_zero(), "with --ttl 0 the token would never work; give it a time");
+    let settings = args.local.settings()?;
+    let signer = Signer::find(&settings)?.with_context(|| {
+        format!(
+            "there is no secret in {}; run `longhold serve` once, name its folder with --data, \
+             or set auth.secret",
+            settings.data().display()
+        )
+    })?;
+    let mut access = Access::default();
+    (access.tenant, access.subscribe, access.publish) = (args.tenant, args.subscribe, args.publish);
+    if access.subscribe.is_empty() && access.publish.is_empty() {
+        access.subscribe.push(Pattern::everything());
+        access.publish.push(Pattern::everything());
+    }
+    let mut claims = options::claims(access, args.ttl);
+    claims.sub = args.sub;
+    Ok(writeln!(std::io::stdout(), "{}", signer.sign(&claims))?)
+}
