@@ -1,6 +1,6 @@
 //! JSON lines from standard input.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
@@ -27,7 +27,7 @@ pub fn from_stdin() -> mpsc::Receiver<anyhow::Result<Line>> {
     let runtime = tokio::runtime::Handle::current();
     let room = Arc::new(Semaphore::new(AHEAD_BYTES));
     std::thread::spawn(move || {
-        let read = read_each(std::io::stdin(), |number, json| {
+        let read = read_each(io::stdin(), |number, json| {
             let needed = Arc::clone(&room).acquire_many_owned(json.get().len() as u32);
             let line = Line { number, json, _room: runtime.block_on(needed)? };
             lines.blocking_send(Ok(line)).map_err(|_| anyhow!("publishing has stopped"))
@@ -43,8 +43,7 @@ fn read_each(
     input: impl Read,
     mut each: impl FnMut(u64, Box<RawValue>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
-    let mut input = BufReader::with_capacity(64 << 10, decoded);
+    let mut input = as_utf8(input).context("cannot read standard input")?;
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
@@ -57,6 +56,19 @@ fn read_each(
         }
     }
     Ok(())
+}
+
+/// The decoder waits for three bytes, more than a short first line has. So it is used only for
+/// what begins as UTF-16 does.
+fn as_utf8<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    Ok(match input.fill_buf()? {
+        [0xfe | 0xff, ..] => {
+            let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
+            Box::new(BufReader::new(decoded))
+        }
+        _ => Box::new(input),
+    })
 }
 
 /// `None` for a blank line.

@@ -47,7 +47,8 @@ impl<'a> FromIterator<(&'a str, &'a [u8])> for Headers<'a> {
             let value = value.trim_ascii();
             match known.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
                 Some((name, slot)) => {
-                    if slot.replace(value).is_some_and(|earlier| earlier != value) {
+                    let earlier = slot.replace(value);
+                    if earlier.is_some_and(|earlier| earlier != value) {
                         // The least, so that the order of the headers makes no difference.
                         headers.contradicted = Some(headers.contradicted.unwrap_or(name).min(name));
                     }
