@@ -1,1 +1,122 @@
+use std::time::Duration;
 
+use super::*;
+use crate::testing::settings;
+
+const FILE: &str = "[hold]\nbase = \"20s\"\n\n[store]\ndata = 'C:\\Users\\é'\n\n\
+                    [limits]\nevent_bytes = \"1 MiB\"\nwaiters = 1_000\n";
+
+fn from_file(bytes: impl AsRef<[u8]>) -> Result<Settings, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Settings::default().read_file(file.path()).cloned().map_err(|error| error.to_string())
+}
+
+fn from_variable(name: &str, value: &str) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    settings.apply_variables([(name.into(), value.into())].into_iter()).map(|()| settings)
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let windows = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let shouted = FILE.replace("hold", "HOLD").replace("event_bytes", "Event-Bytes");
+    let shouted = shouted.replace("20s", "20S").replace("MiB", "mib");
+    for bytes in [FILE.into(), windows.into_bytes(), utf16, shouted.into_bytes()] {
+        let Settings { hold, store, limits, .. } = from_file(bytes).unwrap();
+        assert_eq!(hold.base, Duration::from_secs(20));
+        assert_eq!(store.data.to_str(), Some("C:\\Users\\é"));
+        assert_eq!((limits.event_bytes, limits.waiters), (1 << 20, 1000));
+    }
+}
+
+#[test]
+fn a_fault_in_the_file_is_named_with_its_remedy() {
+    for (file, expected) in [
+        ("[hold]\nbsae = '1s'", "unknown setting \"hold.bsae\"; did you mean hold.base?"),
+        ("[retension]\nage = '1s'", "did you mean retention.age?"),
+        ("[hold]\nwaiters = 5", "did you mean limits.waiters?"),
+        ("listen = '127.0.0.1:1'", "did you mean server.listen?"),
+        ("[hold]\nbase = 25", "hold.base: expected a time with its unit"),
+        ("[hold]\nbase = '-1s'", "hold.base: expected a time with its unit"),
+        ("[hold]\nmax = '2h'", "a time from 1ms to 1h"),
+        ("[hold]\nbase = ['1s']", "expected one value"),
+        ("[hold]\nbase = '1s'\nBase = '2s'", "hold.base is set twice"),
+        ("[retention]\nage = '1M'", "minutes or months"),
+        ("[retention]\nbytes = 0", "at least 1 B"),
+        ("[retention]\nbytes = '-5GiB'", "expected a size"),
+        ("[retention]\nsnapshot_url = 'javascript:x'", "a URL that starts with"),
+        ("[limits]\nwaiters = 0", "a whole number from 1"),
+        ("[auth]\nsecret = 'short'", "at least 32"),
+        ("[store]\ndata = \"C:\\temp\"", "'single quotes'"),
+        ("[store]\ndata = \"C:\\data\"", "line 2, column 12"),
+    ] {
+        let message = from_file(file).unwrap_err();
+        assert!(message.contains(expected), "{file}: {message}");
+    }
+    assert!(from_file(b"# caf\xE9").unwrap_err().contains("save the file as UTF-8"));
+}
+
+#[test]
+fn secrets_stay_out_of_messages() {
+    let secret = "hunter2-hunter2-hunter2-hunter2-hunter2";
+    for shown in [
+        from_file(format!("[auth]\nsecret = {secret}")).unwrap_err(),
+        from_file("[auth]\nsecret = 'hunter2'").unwrap_err(),
+        from_file("[store]\nkind = 'postgres://me:hunter2@db'").unwrap_err(),
+        format!("{:?}", settings(&[("auth.secret", secret)])),
+    ] {
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn variables_are_settings_unless_they_are_plainly_something_else() {
+    let settings = from_variable("LONGHOLD_LIMITS_WAITERS_PER_USER", "7\r").unwrap();
+    assert_eq!(settings.limits.waiters_per_user, 7);
+    for (name, meant) in [
+        ("LONGHOLD_HOLD_BSAE", "LONGHOLD_HOLD_BASE"),
+        ("LONGHOLD_LIMIT_WAITERS", "LONGHOLD_LIMITS_WAITERS"),
+        ("LONGHOLD_SECRET", "LONGHOLD_AUTH_SECRET"),
+    ] {
+        assert!(from_variable(name, "1").unwrap_err().ends_with(&format!("mean {meant}?")));
+    }
+    for name in ["LONGHOLD_URL", "LONGHOLD_SERVICE_HOST", "LONGHOLD_DB_PORT_5432_TCP", "HOME"] {
+        assert!(from_variable(name, "1").is_ok(), "{name}");
+    }
+}
+
+#[test]
+fn contradictions_are_refused() {
+    for (changes, expected) in [
+        (&[("hold.max", "10s")][..], "hold.base (25s) is above hold.max (10s)"),
+        (&[("limits.event_bytes", "8MiB")], "raise limits.batch_bytes"),
+        (&[("auth.enabled", "off"), ("server.listen", "0.0.0.0:1")], "loopback"),
+    ] {
+        assert!(settings(changes).check().unwrap_err().to_string().contains(expected));
+    }
+    settings(&[("auth.enabled", "off"), ("server.listen", "[::1]:1")]).check().unwrap();
+}
+
+#[test]
+fn waiters_leave_descriptors_for_everything_else() {
+    let fitted = |open_files| Settings::default().fit_open_files(open_files);
+    assert_eq!([fitted(64), fitted(1024), fitted(20_000)], [Some(32), Some(896), Some(19_000)]);
+    assert_eq!(fitted(u64::MAX), None);
+}
+
+#[test]
+fn the_manual_lists_every_setting_with_its_real_default() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md"));
+    let manual = manual.unwrap();
+    let mut documented = Settings::default();
+    for name in keys::names() {
+        let row = manual.lines().find_map(|line| line.strip_prefix(&format!("| `{name}` | ")));
+        if let Some(default) = row.expect(name).strip_prefix('`') {
+            documented.set(name, default.split('`').next().unwrap()).unwrap();
+        }
+    }
+    assert_eq!(format!("{documented:?}"), format!("{:?}", Settings::default()));
+}

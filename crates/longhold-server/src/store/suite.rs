@@ -1,1 +1,246 @@
+//! What every store must do. Each case runs against each store.
 
+use std::time::Duration;
+
+use longhold_protocol::{Cursor, ExpiryReason};
+
+use super::memory::MemoryStore;
+use super::sqlite::SqliteStore;
+use super::*;
+use crate::testing::{HOUR, START_MS, append, decode, event, interest, keyed, numbers, up_to};
+
+macro_rules! for_each_store {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            #[tokio::test]
+            async fn memory() {
+                super::$case(&super::MemoryStore::new().unwrap()).await;
+            }
+
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$case(&super::SqliteStore::open(folder.path()).unwrap()).await;
+            }
+        }
+    )+};
+}
+
+for_each_store!(
+    a_group_is_numbered_in_order,
+    text_comes_back_as_it_was_sent,
+    a_read_sees_only_its_tenant_and_channels,
+    a_page_is_bounded_but_has_room_for_one,
+    every_selection_replays_exactly_across_a_long_log,
+    a_key_makes_a_repeat_harmless_for_a_day,
+    trimming_by_age_expires_exactly_the_cursors_that_missed_something,
+    trimming_by_size_keeps_the_newest_in_bounded_steps,
+    foreign_cursors_are_unknown,
+    a_view_ends_at_the_head,
+);
+
+pub async fn put(store: &dyn Store, append: Append, now_ms: u64) -> Outcome {
+    store.append(vec![append], now_ms).await.unwrap().outcomes[0]
+}
+
+/// Stores `count` events whose data is their position.
+pub async fn fill(store: &dyn Store, count: u64, channel: impl Fn(u64) -> String) {
+    let head = history(store).await.head;
+    for first in (head + 1..=head + count).step_by(3000) {
+        let positions = first..=(first + 2999).min(head + count);
+        put(store, append("t", positions.map(|n| event(&channel(n), n))), START_MS).await;
+    }
+}
+
+pub async fn history(store: &dyn Store) -> History {
+    store.view(u64::from(u32::MAX), 0).await.unwrap().history
+}
+
+pub fn query(patterns: &str, after: Option<Cursor>, limit: usize) -> Query {
+    Query { interest: interest("t", patterns), after, through: u64::MAX, limit: up_to(limit) }
+}
+
+/// Pages to the head, and returns the events' numbers.
+pub async fn replay(store: &dyn Store, mut query: Query) -> Vec<u64> {
+    let head = history(store).await.head;
+    let mut found = Vec::new();
+    loop {
+        let scan = store.read(query.clone()).await.unwrap();
+        found.extend(numbers(&scan.records));
+        if scan.through.position() == head {
+            return found;
+        }
+        assert!(scan.through > scan.after, "a read made no progress");
+        query.after = Some(scan.through);
+    }
+}
+
+pub async fn trim(store: &dyn Store, now_ms: u64, age: Duration, bytes: u64) -> usize {
+    let mut steps = 1;
+    while store.trim(Retention { now_ms, age, bytes }).await.unwrap() {
+        steps += 1;
+    }
+    steps
+}
+
+pub async fn expiry(store: &dyn Store, cursor: Cursor) -> Option<ExpiryReason> {
+    match store.read(query("*", Some(cursor), 1)).await {
+        Ok(_) => None,
+        Err(ReadError::Expired(reason)) => Some(reason),
+        Err(ReadError::Store(error)) => panic!("{error}"),
+    }
+}
+
+async fn a_group_is_numbered_in_order(store: &dyn Store) {
+    let group = vec![append("t", [event("a", 1), event("b", 2)]), append("u", [event("a", 3)])];
+    let Commit { outcomes, records, head } = store.append(group, START_MS).await.unwrap();
+    assert_eq!(records.iter().map(|it| it.position()).collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!(outcomes, [Outcome::Stored(records[0].id()), Outcome::Stored(records[2].id())]);
+    assert_eq!((head, history(store).await.head_cursor()), (3, records[2].id()));
+}
+
+async fn text_comes_back_as_it_was_sent(store: &dyn Store) {
+    let channel = "'\";--%_\\🦀";
+    let data =
+        ["{\"z\":9007199254740993,\r\n \"a\":1.10,\"z\":1e400}", r#""\u0000\ud800é""#, "1.0"];
+    let events = data.map(|data| event(channel, data).with_type("it's \"odd\""));
+    let commit = store.append(vec![append("t", events)], START_MS).await.unwrap();
+    let scan = store.read(query(channel, None, 10)).await.unwrap();
+    assert_eq!(scan.records.len(), data.len());
+    for ((read, committed), data) in scan.records.iter().zip(commit.records).zip(data) {
+        assert_eq!(read.json(), committed.json());
+        let event = decode(read);
+        assert_eq!((event.channel.as_str(), event.data.get()), (channel, data));
+        assert_eq!((&*event.kind, &*event.time), ("it's \"odd\"", "2027-01-15T08:00:00.000Z"));
+    }
+}
+
+async fn a_read_sees_only_its_tenant_and_channels(store: &dyn Store) {
+    let channels = ["a", "a:1", "A", "a!", "a%", "b", "a\u{10ffff}"];
+    for tenant in ["tt", "t", "T"] {
+        let events = channels.iter().zip(0..).map(|(name, n)| event(name, n));
+        put(store, append(tenant, events), START_MS).await;
+    }
+    // Once while they are the newest events, and again once they are indexed.
+    for padding in [0, 5000] {
+        fill(store, padding, |_| "padding".into()).await;
+        for (patterns, expected) in [
+            ("a", &[0][..]),
+            ("a*", &[0, 1, 3, 4, 6]),
+            ("a%*", &[4]),
+            ("b,a:*,A", &[1, 2, 5]),
+            ("a:", &[]),
+        ] {
+            assert_eq!(replay(store, query(patterns, None, 100)).await, expected, "{patterns}");
+        }
+    }
+}
+
+async fn a_page_is_bounded_but_has_room_for_one(store: &dyn Store) {
+    fill(store, 10, |n| if n % 2 == 0 { "even" } else { "odd" }.into()).await;
+    let page = async |limit, through| {
+        let scan = store.read(Query { limit, through, ..query("even", None, 0) }).await.unwrap();
+        (numbers(&scan.records), scan.through.position())
+    };
+    assert_eq!(page(up_to(2), 10).await, (vec![2, 4], 5));
+    assert_eq!(page(up_to(5), 10).await, (vec![2, 4, 6, 8, 10], 10));
+    assert_eq!(page(up_to(5), 7).await, (vec![2, 4, 6], 7));
+    assert_eq!(page(PageLimit { events: 5, bytes: 1 }, 10).await, (vec![2], 3));
+    assert_eq!(page(PageLimit { events: 5, bytes: 300 }, 10).await, (vec![2, 4], 5));
+}
+
+async fn every_selection_replays_exactly_across_a_long_log(store: &dyn Store) {
+    let channel = |n: u64| match n % 4096 {
+        0 | 4095 => "edge".into(),
+        _ => format!("c:{}", n % 23),
+    };
+    fill(store, 13_000, channel).await;
+    trim(store, START_MS, HOUR, 10_000 * 80).await;
+    let history = history(store).await;
+    assert!((1..4095).contains(&history.trimmed));
+    for (patterns, limit) in
+        [("edge", 1), ("c:7", 50), ("c:1*,edge", 999), ("c:3,c:4", 7), ("*", 1000)]
+    {
+        for from in [history.trimmed, 4094, 4095, 4096, 12_287, 12_999, 13_000] {
+            let query = query(patterns, Some(history.cursor_at(from)), limit);
+            let wanted = |n: &u64| query.interest.channels.matches(&channel(*n));
+            let expected: Vec<_> = (from + 1..=13_000).filter(wanted).collect();
+            assert_eq!(replay(store, query).await, expected, "{patterns} after {from}");
+        }
+    }
+}
+
+async fn a_key_makes_a_repeat_harmless_for_a_day(store: &dyn Store) {
+    let publish = |tenant, channel, n| keyed("k", append(tenant, [event(channel, n)]));
+    let group = vec![publish("t", "a", 1), publish("t", "a", 1), publish("t", "a", 2)];
+    let outcomes = store.append(group, START_MS).await.unwrap().outcomes;
+    let first = outcomes[0];
+    assert_eq!(outcomes[1..], [first, Outcome::KeyConflict]);
+    assert_eq!(put(store, publish("t", "b", 1), START_MS).await, Outcome::KeyConflict);
+    assert_eq!(history(store).await.head, 1);
+    assert_ne!(put(store, publish("u", "a", 1), START_MS).await, first);
+
+    let day_later = START_MS + 24 * 3_600_000;
+    trim(store, day_later, HOUR, u64::MAX).await;
+    assert_eq!(
+        put(store, publish("t", "a", 1), day_later).await,
+        first,
+        "a key outlives its events"
+    );
+    let second = put(store, publish("t", "a", 2), day_later + 1).await;
+    trim(store, day_later + 1, HOUR, u64::MAX).await;
+    assert_eq!(put(store, publish("t", "a", 2), day_later + 2).await, second);
+    assert_eq!(history(store).await.head, 3);
+}
+
+async fn trimming_by_age_expires_exactly_the_cursors_that_missed_something(store: &dyn Store) {
+    // The clock steps back before the fourth.
+    for (n, time_ms) in [(1, 0), (2, 1000), (3, 2000), (4, 0)] {
+        put(store, append("t", [event("a", n)]), START_MS + time_ms).await;
+    }
+    let before = history(store).await;
+    let expired = async |position| expiry(store, before.cursor_at(position)).await;
+    let second = Duration::from_secs(1);
+
+    trim(store, START_MS + 2999, second, u64::MAX).await;
+    assert_eq!(replay(store, query("a", None, 10)).await, [3, 4]);
+    assert_eq!((expired(1).await, expired(2).await), (Some(ExpiryReason::Retention), None));
+
+    trim(store, START_MS + 3000, second, u64::MAX).await;
+    assert_eq!((expired(3).await, expired(4).await), (Some(ExpiryReason::Retention), None));
+    put(store, append("t", [event("a", 5)]), START_MS).await;
+    assert_eq!(history(store).await.head, 5, "an emptied log goes on counting");
+}
+
+async fn trimming_by_size_keeps_the_newest_in_bounded_steps(store: &dyn Store) {
+    fill(store, 20_000, |_| "é".into()).await;
+    let each = append("t", [event("é", 20_000)]).bytes();
+    assert!(trim(store, START_MS, HOUR, 3 * each).await >= 3);
+    assert_eq!(replay(store, query("*", None, 10)).await, [19_998, 19_999, 20_000]);
+    trim(store, START_MS, HOUR, 3 * each - 1).await;
+    assert_eq!(replay(store, query("*", None, 10)).await, [19_999, 20_000]);
+}
+
+async fn foreign_cursors_are_unknown(store: &dyn Store) {
+    let other = MemoryStore::new().unwrap();
+    for log in [store, &other] {
+        fill(log, 5, |_| "a".into()).await;
+    }
+    trim(store, START_MS, HOUR, 200).await;
+    let (ours, theirs) = (history(store).await, history(&other).await);
+    let ahead = Cursor::from_parts(6, ours.head_cursor().epoch());
+    let far_ahead = Cursor::from_parts(u64::MAX, ours.head_cursor().epoch());
+    for cursor in [theirs.cursor_at(0), theirs.cursor_at(1), theirs.cursor_at(5), ahead, far_ahead]
+    {
+        assert_eq!(expiry(store, cursor).await, Some(ExpiryReason::UnknownLog), "{cursor}");
+    }
+}
+
+async fn a_view_ends_at_the_head(store: &dyn Store) {
+    fill(store, 5, |_| "a".into()).await;
+    let view = async |after, bytes| store.view(after, bytes).await.unwrap().records;
+    let each = view(0, usize::MAX).await[0].footprint();
+    assert_eq!(numbers(&view(2, usize::MAX).await), [3, 4, 5]);
+    assert_eq!(numbers(&view(0, 2 * each).await), [4, 5]);
+    assert!(view(5, usize::MAX).await.is_empty() && view(0, 0).await.is_empty());
+}

@@ -1,0 +1,190 @@
+//! A gateway on a memory store, and a bare HTTP/1 client for it.
+//!
+//! Connections are in-memory pipes unless a test brings a socket, so that a paused clock
+//! moves only when every byte has been dealt with.
+
+use std::sync::Arc;
+
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use longhold_protocol::{Cursor, Tenant};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::time::Instant;
+
+use crate::Gateway;
+use crate::clock::{Clock, millis};
+use crate::engine::Engine;
+use crate::http::connection::{self, Server};
+use crate::testing::{START_MS, event, settings, until};
+
+pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
+pub const START_S: u64 = START_MS / 1000;
+
+pub struct Rig {
+    pub gateway: Gateway,
+    pub server: Arc<Server>,
+    /// Sent by the helpers below. At first it may do anything, for a year.
+    pub token: String,
+}
+
+pub fn sign_with(algorithm: Algorithm, secret: &str, claims: &Value) -> String {
+    let key = EncodingKey::from_secret(secret.as_bytes()).unwrap();
+    jsonwebtoken::encode(&Header::new(algorithm), claims, &key).unwrap()
+}
+
+pub fn sign(claims: &Value) -> String {
+    sign_with(Algorithm::HS256, SECRET, claims)
+}
+
+pub fn granting(access: Value) -> String {
+    sign(&json!({"exp": START_S + 31_536_000, "longhold": access}))
+}
+
+impl Rig {
+    /// Its wall clock follows tokio's.
+    pub async fn new(changes: &[(&str, &str)]) -> Self {
+        let began = Instant::now();
+        Self::with_clock(changes, Clock::new(move || START_MS + millis(began.elapsed()))).await
+    }
+
+    pub async fn with_clock(changes: &[(&str, &str)], clock: Clock) -> Self {
+        let changes = [&[("store.kind", "memory"), ("auth.secret", SECRET)], changes].concat();
+        let engine = Arc::new(Engine::open(settings(&changes), clock).await.unwrap());
+        let (server, _) = Server::new(Arc::clone(&engine));
+        let token = granting(json!({"subscribe": ["*"], "publish": ["*"]}));
+        Self { gateway: Gateway { engine }, server, token }
+    }
+
+    pub fn connect(&self) -> Peer {
+        let (ours, theirs) = tokio::io::duplex(64 << 10);
+        tokio::spawn(connection::serve(Arc::clone(&self.server), theirs));
+        Peer::new(ours)
+    }
+
+    /// `line` is the method and the target. Each of `headers` ends with CRLF.
+    pub fn request(&self, line: &str, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+        let (body, token) = (body.as_ref(), &self.token);
+        let head = format!(
+            "{line} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\
+             {headers}Content-Length: {}\r\n\r\n",
+            body.len()
+        );
+        [head.as_bytes(), body].concat()
+    }
+
+    pub async fn call(&self, line: &str, headers: &str, body: impl AsRef<[u8]>) -> Answer {
+        self.connect().exchange(self.request(line, headers, body)).await
+    }
+
+    pub async fn get(&self, target: &str) -> Answer {
+        self.call(&format!("GET {target}"), "", "").await
+    }
+
+    /// Sends a poll, and returns once it is parked.
+    pub async fn park(&self, line: &str, body: &str) -> Peer {
+        let (mut peer, before) = (self.connect(), self.gateway.waiters());
+        peer.send(self.request(line, "", body)).await;
+        self.until_waiters(before + 1).await;
+        peer
+    }
+
+    pub async fn until_waiters(&self, count: usize) {
+        until(&format!("{count} polls are parked"), || self.gateway.waiters() == count).await;
+    }
+
+    pub async fn publish(&self, channel: &str, data: impl ToString) -> Cursor {
+        self.gateway.publish(&Tenant::default(), event(channel, data)).await.unwrap()
+    }
+}
+
+pub struct Peer<S = DuplexStream> {
+    pub stream: S,
+    inbox: Vec<u8>,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, inbox: Vec::new() }
+    }
+
+    pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.stream.write_all(bytes.as_ref()).await.unwrap();
+    }
+
+    pub async fn exchange(&mut self, request: impl AsRef<[u8]>) -> Answer {
+        self.send(request).await;
+        self.answer().await
+    }
+
+    pub async fn answer(&mut self) -> Answer {
+        self.next().await.expect("the connection ended without a whole reply")
+    }
+
+    /// `None` if the connection ends first.
+    pub async fn next(&mut self) -> Option<Answer> {
+        loop {
+            if let Some((answer, length)) = Answer::parse(&self.inbox) {
+                self.inbox.drain(..length);
+                return Some(answer);
+            }
+            self.inbox.reserve(64 << 10);
+            self.stream.read_buf(&mut self.inbox).await.ok().filter(|count| *count > 0)?;
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    pub version: u8,
+    pub status: u16,
+    /// Sorted, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+}
+
+impl Answer {
+    fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
+        let mut slots = [httparse::EMPTY_HEADER; 32];
+        let mut head = httparse::Response::new(&mut slots);
+        let httparse::Status::Complete(start) = head.parse(bytes).unwrap() else { return None };
+        let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+        let mut headers: Vec<_> =
+            head.headers.iter().map(|it| (it.name.to_lowercase(), text(it.value))).collect();
+        headers.sort();
+        let mut answer =
+            Self { version: head.version?, status: head.code?, headers, body: String::new() };
+        let end = start + answer.header("content-length").map_or(0, |it| it.parse().unwrap());
+        answer.body = text(bytes.get(start..end)?);
+        Some((answer, end))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    /// The data of a page's events, as an array.
+    #[track_caller]
+    pub fn data(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.body);
+        self.json()["events"].as_array().unwrap().iter().map(|it| it["data"].clone()).collect()
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.json()["next_cursor"].as_str().unwrap().parse().unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_error(&self, status: u16, code: &str, mentions: &str) {
+        assert_eq!(self.header("content-type"), Some("application/json"), "{self:?}");
+        let json = self.json();
+        assert_eq!((self.status, &json["error"]), (status, &json!(code)), "{}", self.body);
+        assert!(json["message"].as_str().unwrap().contains(mentions), "{}", self.body);
+        let seconds = json["retry_after_ms"].as_u64().map(|ms| ms.div_ceil(1000).to_string());
+        assert_eq!(self.header("retry-after"), seconds.as_deref());
+        assert_eq!(seconds.is_some(), matches!(status, 429 | 503));
+    }
+}

@@ -1,0 +1,41 @@
+mod model;
+mod reading;
+mod writing;
+
+use std::pin::pin;
+use std::task::{Context, Waker};
+
+use super::*;
+use crate::store::memory::MemoryStore;
+use crate::testing::{FaultyStore, ManualClock, append, event, settings};
+
+struct Rig {
+    log: Log,
+    store: Arc<FaultyStore>,
+    clock: ManualClock,
+}
+
+impl Rig {
+    async fn new(changes: &[(&str, &str)]) -> Self {
+        Self::on(Arc::new(MemoryStore::new().unwrap()), changes).await
+    }
+
+    async fn on(store: Arc<dyn Store>, changes: &[(&str, &str)]) -> Self {
+        let (store, clock) = (FaultyStore::around(store), ManualClock::new());
+        let log = Log::open(store.clone(), &settings(changes), clock.clock()).await.unwrap();
+        Self { log, store, clock }
+    }
+
+    async fn publish(&self, channel: &str, number: u64) -> Result<Cursor, ApiError> {
+        self.log.publish(append("t", [event(channel, number)])).await.map(|ids| ids.first)
+    }
+}
+
+/// Lets a paused clock run for as long as retention may take.
+async fn let_upkeep_run() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+}
+
+fn is_ready(future: impl Future) -> bool {
+    pin!(future).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}

@@ -1,0 +1,84 @@
+//! A real store, with calls that can be counted, held up and made to fail.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+
+use crate::store::{Append, Commit, Query, ReadError, Retention, Scan, Store, StoreError, View};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    DiskFull,
+    /// The commit goes through, and is reported as failed.
+    LostAcknowledgement,
+    Unreachable,
+}
+
+pub struct FaultyStore {
+    inner: Arc<dyn Store>,
+    pub fault: Mutex<Option<Fault>>,
+    /// While this is locked for writing, finished appends do not return.
+    pub append_gate: RwLock<()>,
+    /// The same for reads.
+    pub read_gate: RwLock<()>,
+    /// The number of publishes in each commit.
+    pub groups: Mutex<Vec<usize>>,
+    pub reads: Mutex<usize>,
+}
+
+impl FaultyStore {
+    pub fn around(inner: Arc<dyn Store>) -> Arc<Self> {
+        Arc::new(Self {
+            inner,
+            fault: Mutex::default(),
+            append_gate: RwLock::default(),
+            read_gate: RwLock::default(),
+            groups: Mutex::default(),
+            reads: Mutex::default(),
+        })
+    }
+
+    fn fail_on(&self, fault: Fault) -> Result<(), StoreError> {
+        match *self.fault.lock() {
+            Some(Fault::DiskFull) if fault == Fault::DiskFull => Err(StoreError::Full),
+            Some(set) if set == fault => Err(StoreError::Failed("injected".into())),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Store for FaultyStore {
+    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+        self.fail_on(Fault::Unreachable).and(self.fail_on(Fault::DiskFull))?;
+        let size = group.len();
+        let commit = self.inner.append(group, now_ms).await;
+        self.groups.lock().push(size);
+        drop(self.append_gate.read().await);
+        self.fail_on(Fault::LostAcknowledgement).and(commit)
+    }
+
+    async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
+        self.fail_on(Fault::Unreachable)?;
+        self.inner.view(after, bytes).await
+    }
+
+    async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        self.fail_on(Fault::Unreachable)?;
+        let scan = self.inner.read(query).await;
+        *self.reads.lock() += 1;
+        drop(self.read_gate.read().await);
+        scan
+    }
+
+    async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
+        self.fail_on(Fault::Unreachable)?;
+        self.inner.trim(retention).await
+    }
+
+    async fn close(&self) {
+        self.inner.close().await;
+    }
+}

@@ -1,0 +1,92 @@
+//! What the tests of every module share.
+
+mod faulty;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use longhold_protocol::{Event, NewEvent};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::value::RawValue;
+
+pub use faulty::{Fault, FaultyStore};
+
+use crate::Settings;
+use crate::clock::Clock;
+use crate::store::{Append, ChannelSet, IdempotencyKey, Interest, PageLimit, Record};
+
+pub const START_MS: u64 = 1_800_000_000_000;
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7117), failure_persistence: None, ..Config::default() }
+}
+
+pub fn settings(changes: &[(&str, &str)]) -> Settings {
+    let mut settings = Settings::default();
+    for (key, value) in changes {
+        settings.set(key, value).unwrap();
+    }
+    settings
+}
+
+/// `patterns` are separated by commas.
+pub fn interest(tenant: &str, patterns: &str) -> Interest {
+    let patterns = patterns.split(',').map(|text| text.parse().unwrap()).collect();
+    Interest { tenant: tenant.parse().unwrap(), channels: ChannelSet::new(patterns) }
+}
+
+pub fn event(channel: &str, data: impl ToString) -> NewEvent {
+    NewEvent::new(channel.parse().unwrap(), RawValue::from_string(data.to_string()).unwrap())
+}
+
+pub fn append(tenant: &str, events: impl IntoIterator<Item = NewEvent>) -> Append {
+    Append { tenant: tenant.parse().unwrap(), events: events.into_iter().collect(), key: None }
+}
+
+pub fn keyed(key: &str, mut append: Append) -> Append {
+    append.key = Some(Box::new(IdempotencyKey::new(key, &append.events)));
+    append
+}
+
+pub fn up_to(events: usize) -> PageLimit {
+    PageLimit { events, bytes: usize::MAX }
+}
+
+pub fn decode(record: &Record) -> Event {
+    serde_json::from_slice(record.json()).unwrap()
+}
+
+/// The data of events whose data is a number.
+pub fn numbers(records: &[Arc<Record>]) -> Vec<u64> {
+    records.iter().map(|record| decode(record).data.get().parse().unwrap()).collect()
+}
+
+/// A wall clock that stands still until it is set.
+#[derive(Clone)]
+pub struct ManualClock(Arc<AtomicU64>);
+
+impl ManualClock {
+    pub fn new() -> Self {
+        Self(Arc::new(AtomicU64::new(START_MS)))
+    }
+
+    pub fn shift_ms(&self, ms: i64) {
+        self.0.fetch_add(ms.cast_unsigned(), Ordering::SeqCst);
+    }
+
+    pub fn clock(&self) -> Clock {
+        let now = Arc::clone(&self.0);
+        Clock::new(move || now.load(Ordering::SeqCst))
+    }
+}
+
+/// Lets other tasks run until `condition` holds. A paused clock stays still meanwhile.
+pub async fn until(what: &str, condition: impl Fn() -> bool) {
+    let began = std::time::Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,86 @@
+//! A real disk with no room left: a small tmpfs in a mount namespace of the gateway's own.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+
+use crate::support::api::{Reply, data_of, padded, send};
+use crate::support::gateway::{Gateway, Setup};
+use crate::support::process::run;
+use crate::support::{eventually, tools};
+
+const DISK_BYTES: usize = 16 << 20;
+
+fn on_a_small_disk(setup: Setup) -> Gateway {
+    let unshare = tools::require("unshare", "util-linux");
+    let probe = run(tools::command(&unshare, setup.home()).args(["-rm", "true"]));
+    assert!(
+        probe.code == Some(0),
+        "this test needs user namespaces (on Ubuntu: sysctl \
+         kernel.apparmor_restrict_unprivileged_userns=0): {}",
+        probe.stderr
+    );
+    fs::create_dir(setup.home().join("disk")).unwrap();
+    let script = format!(r#"mount -t tmpfs -o size={DISK_BYTES} tmpfs disk && exec "$@""#);
+    let wrapper = [unshare.to_str().unwrap(), "-rm", "sh", "-c", &script, "sh"];
+    setup.wrapped_in(&wrapper).data("disk/data").no_auth().start()
+}
+
+#[track_caller]
+fn assert_told_to_retry(reply: &Reply) {
+    reply.assert_error(503, "store_unavailable");
+    assert!(reply.headers["retry-after"].to_str().unwrap().parse::<u32>().unwrap() >= 1);
+}
+
+#[test]
+fn reads_go_on_while_another_file_fills_the_disk() {
+    outlast_another_file(Setup::new());
+}
+
+#[test]
+fn reads_from_the_store_itself_go_on_while_another_file_fills_the_disk() {
+    outlast_another_file(Setup::new().set("limits.tail_bytes", "0"));
+}
+
+fn outlast_another_file(setup: Setup) {
+    let gateway = on_a_small_disk(setup);
+    let api = &gateway.api;
+    let mut acknowledged: Vec<_> = (0..200).map(|n| padded(n, 1000)).collect();
+    api.publish_batch(acknowledged.iter().map(|data| ("c".into(), data.clone())));
+
+    let home = gateway.home().canonicalize().unwrap();
+    let hog = format!("/proc/{}/root{}/disk/hog", gateway.process.id(), home.display());
+    let fill = || {
+        let mut file = File::options().create(true).append(true).open(&hog).unwrap();
+        let filled = io::copy(&mut io::repeat(1).take(2 * DISK_BYTES as u64), &mut file);
+        assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
+    };
+    for _ in 0..5 {
+        // Each time, since the gateway may have freed some room of its own.
+        fill();
+        assert_told_to_retry(&api.try_publish("c", r#""refused""#));
+        assert_eq!(api.stored(), acknowledged);
+    }
+
+    fs::remove_file(&hog).unwrap();
+    api.publish("c", r#""accepted""#);
+    acknowledged.push(r#""accepted""#.into());
+    assert_eq!(api.stored(), acknowledged);
+}
+
+#[test]
+fn a_log_that_fills_the_disk_recovers_as_its_events_expire() {
+    let gateway = on_a_small_disk(Setup::new().set("retention.age", "5s"));
+    let api = &gateway.api;
+    let large = padded("large", 250_000);
+    let batch = || (0..4).map(|_| format!(r#"{{"channel":"c","data":{large}}}"#));
+    let body = format!(r#"{{"events":[{}]}}"#, batch().collect::<Vec<_>>().join(","));
+    let publish = || send(api.post("/v1/events", &body));
+
+    let refusal = eventually(|| Some(publish()).filter(|reply| reply.status != 201));
+    assert_told_to_retry(&refusal.expect("the disk should fill"));
+
+    let accepted = eventually(|| Some(publish()).filter(|reply| reply.status != 503));
+    let ids = accepted.expect("retention should make room").json(201)["ids"].take();
+    let after_third = api.events_after(ids[2].as_str().unwrap());
+    assert!(data_of(&after_third) == [large.as_str()], "the last event is not as it was sent");
+}

@@ -1,0 +1,18 @@
+//! The built `longhold` command, tested from outside with real sockets, disks and programs.
+//!
+//! These need Linux, curl, nginx, Chromium and unshare.
+
+mod backup;
+mod browser;
+mod descriptors;
+mod durability;
+mod first_run;
+mod full_disk;
+mod nginx;
+mod publish;
+mod real_input;
+mod serve;
+mod settings;
+mod support;
+mod tail;
+mod token;

@@ -1,0 +1,45 @@
+//! Where settings come from, and what a mistake in them looks like.
+
+use std::fs;
+
+use crate::support::gateway::{ANY_PORT, Setup};
+use crate::support::process::run;
+use crate::support::utf16;
+
+fn with_file(contents: impl AsRef<[u8]>) -> Setup {
+    let setup = Setup::new().flags(&["--config", "longhold.toml"]).no_auth();
+    fs::write(setup.home().join("longhold.toml"), contents).unwrap();
+    setup
+}
+
+fn folders_made_by(setup: Setup) -> Vec<String> {
+    let gateway = setup.start();
+    let entries = gateway.home().read_dir().unwrap().map(Result::unwrap);
+    let folders = entries.filter(|entry| entry.path().is_dir());
+    folders.map(|folder| folder.file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn flags_win_over_variables_and_variables_over_the_file() {
+    let file = || with_file("[store]\ndata = 'file'\n");
+    let variable = || file().set("store.data", "variable");
+    assert_eq!(folders_made_by(file()), ["file"]);
+    assert_eq!(folders_made_by(variable()), ["variable"]);
+    assert_eq!(folders_made_by(variable().data("flag")), ["flag"]);
+}
+
+#[test]
+fn a_file_saved_on_windows_is_read() {
+    let text = "[store]\r\ndata = 'données'\r\n";
+    assert_eq!(folders_made_by(with_file(format!("\u{feff}{text}"))), ["données"]);
+    assert_eq!(folders_made_by(with_file(utf16(text))), ["données"]);
+}
+
+#[test]
+fn an_unknown_setting_suggests_the_nearest() {
+    run(&mut with_file("[retention]\nagee = '1h'\n").serve_command(ANY_PORT))
+        .fails(1, "longhold.toml")
+        .fails(1, "did you mean retention.age?");
+    run(&mut Setup::new().set("limits.waitres", "5").serve_command(ANY_PORT))
+        .fails(1, "did you mean LONGHOLD_LIMITS_WAITERS?");
+}

@@ -1,0 +1,181 @@
+//! The HTTP interface, spoken without the project's own client and without retries.
+
+use std::sync::mpsc;
+use std::thread;
+
+use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::header::HeaderMap;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::DEADLINE;
+
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    pub token: Option<String>,
+    http: Client,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Page {
+    pub events: Vec<Event>,
+    pub next_cursor: String,
+    pub more: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Event {
+    pub id: String,
+    pub channel: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub data: Box<RawValue>,
+}
+
+/// A poll that the gateway is holding.
+pub struct Parked(mpsc::Receiver<Reply>);
+
+impl Api {
+    pub fn new(url: &str, token: Option<String>) -> Self {
+        let http = Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE);
+        Self { url: url.into(), token, http: http.build().unwrap() }
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.signed(self.http.get(format!("{}{path}", self.url)))
+    }
+
+    pub fn post(&self, path: &str, body: impl Into<String>) -> RequestBuilder {
+        self.signed(self.http.post(format!("{}{path}", self.url)).body(body.into()))
+    }
+
+    pub fn try_publish(&self, channel: &str, data: &str) -> Reply {
+        send(self.post(&format!("/v1/channels/{channel}/events"), format!(r#"{{"data":{data}}}"#)))
+    }
+
+    /// Returns the event's id.
+    #[track_caller]
+    pub fn publish(&self, channel: &str, data: &str) -> String {
+        self.try_publish(channel, data).id()
+    }
+
+    /// Takes pairs of channel and data, and returns their ids.
+    #[track_caller]
+    pub fn publish_batch(&self, events: impl Iterator<Item = (String, String)>) -> Vec<String> {
+        let item = |(channel, data)| format!(r#"{{"channel":"{channel}","data":{data}}}"#);
+        let body = format!(r#"{{"events":[{}]}}"#, events.map(item).collect::<Vec<_>>().join(","));
+        serde_json::from_value(send(self.post("/v1/events", body)).json(201)["ids"].take()).unwrap()
+    }
+
+    /// A poll that does not wait.
+    pub fn poll(&self, query: &str) -> Reply {
+        send(self.get(&format!("/v1/events?wait=0&{query}")))
+    }
+
+    /// Everything up to the head of the log.
+    #[track_caller]
+    pub fn events_after(&self, cursor: &str) -> Vec<Event> {
+        let (mut events, mut cursor) = (Vec::new(), cursor.to_owned());
+        loop {
+            let page = self.poll(&format!("limit=1000&after={cursor}")).page();
+            events.extend(page.events);
+            if !page.more {
+                return events;
+            }
+            cursor = page.next_cursor;
+        }
+    }
+
+    /// The data of every event kept.
+    #[track_caller]
+    pub fn stored(&self) -> Vec<String> {
+        data_of(&self.events_after("start"))
+    }
+
+    /// Of two polls for the gateway's one seat, the refused one proves that the other is parked.
+    /// Its hold outlasts the test, so it cannot be answered by timing out.
+    #[track_caller]
+    pub fn park(&self, query: &str) -> Parked {
+        let (replies, receiver) = mpsc::channel();
+        for _ in 0..2 {
+            let request = self.get(&format!("/v1/events?wait=3000&{query}"));
+            let replies = replies.clone();
+            thread::spawn(move || replies.send(send(request)).is_ok());
+        }
+        receiver.recv_timeout(DEADLINE).unwrap().assert_error(503, "overloaded");
+        Parked(receiver)
+    }
+
+    fn signed(&self, request: RequestBuilder) -> RequestBuilder {
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+}
+
+#[track_caller]
+pub fn send(request: RequestBuilder) -> Reply {
+    let response = request.send().unwrap();
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    Reply { status, headers, body: response.text().unwrap() }
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn json(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn id(&self) -> String {
+        self.json(201)["id"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn page(&self) -> Page {
+        assert_eq!(self.status, 200, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_error(&self, status: u16, code: &str) {
+        assert_eq!(self.json(status)["error"], code);
+    }
+
+    #[track_caller]
+    pub fn assert_expired(&self, reason: &str) {
+        self.assert_error(410, "cursor_expired");
+        assert_eq!(self.json(410)["reason"], reason);
+    }
+}
+
+impl Parked {
+    #[track_caller]
+    pub fn reply(self) -> Reply {
+        self.0.recv_timeout(DEADLINE).expect("the parked poll should be answered")
+    }
+}
+
+pub fn data_of(events: &[Event]) -> Vec<String> {
+    events.iter().map(|event| event.data.get().to_owned()).collect()
+}
+
+/// The data of the events that `longhold tail` printed.
+pub fn printed_data(stdout: &str) -> Vec<String> {
+    let events = stdout.lines().map(|line| serde_json::from_str(line).unwrap());
+    data_of(&events.collect::<Vec<_>>())
+}
+
+/// A JSON string of `bytes` bytes that holds `label`.
+pub fn padded(label: impl ToString, bytes: usize) -> String {
+    let label = label.to_string();
+    format!(r#""{label}{}""#, ".".repeat(bytes - 2 - label.len()))
+}

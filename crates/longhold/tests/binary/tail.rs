@@ -1,0 +1,103 @@
+//! `longhold tail`, and its cursor file.
+
+use std::fs::{self, File};
+use std::io;
+use std::process::Command;
+
+use crate::support::api::{padded, printed_data};
+use crate::support::gateway::{Gateway, Setup};
+use crate::support::process::{Process, run};
+use crate::support::{utf16, wait_until};
+
+const CURSOR_FILE: &str = "saved.cursor";
+
+fn catch_up(gateway: &Gateway) -> Command {
+    gateway.command(&["tail", "c", "--no-follow", "--cursor-file", CURSOR_FILE])
+}
+
+fn save(gateway: &Gateway, contents: impl AsRef<[u8]>) {
+    fs::write(gateway.home().join(CURSOR_FILE), contents).unwrap();
+}
+
+fn saved(gateway: &Gateway) -> String {
+    fs::read_to_string(gateway.home().join(CURSOR_FILE)).unwrap().trim().into()
+}
+
+#[test]
+fn pretty_printed_data_takes_one_line() {
+    let gateway = Gateway::start();
+    gateway.api.publish("c", "{\r\n  \"text\": \"a\\nb\",\n  \"n\": 1.10\n}");
+    let printed = run(&mut catch_up(&gateway)).succeeds();
+    assert_eq!(printed_data(&printed), [r#"{  "text": "a\nb",  "n": 1.10}"#]);
+}
+
+#[test]
+fn each_event_is_flushed_as_it_comes() {
+    let gateway = Gateway::start();
+    let mut tail = Process::start(&mut gateway.command(&["tail", "c"]));
+    for count in 1..=3 {
+        gateway.api.publish("other", "0");
+        gateway.api.publish("c", &count.to_string());
+        tail.wait_until("tail prints the event", |it| it.stdout().lines().count() >= count);
+    }
+    assert_eq!(printed_data(&tail.stdout()), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_second_run_resumes_after_the_first() {
+    let gateway = Gateway::start();
+    gateway.api.publish("c", "1");
+    assert_eq!(printed_data(&run(&mut catch_up(&gateway)).succeeds()), ["1"]);
+    gateway.api.publish("c", "2");
+    assert_eq!(printed_data(&run(&mut catch_up(&gateway)).succeeds()), ["2"]);
+    assert_eq!(run(&mut catch_up(&gateway)).succeeds(), "");
+}
+
+#[test]
+fn a_cursor_file_saved_on_windows_is_read() {
+    let gateway = Gateway::start();
+    save(&gateway, utf16(&format!("{}\r\n", gateway.api.publish("c", "1"))));
+    gateway.api.publish("c", "2");
+    assert_eq!(printed_data(&run(&mut catch_up(&gateway)).succeeds()), ["2"]);
+}
+
+#[test]
+fn the_cursor_stays_put_when_events_cannot_be_printed() {
+    let gateway = Gateway::start();
+    let first = gateway.api.publish("c", "1");
+    save(&gateway, &first);
+    // Over a pipe's capacity: a process forked by another test holds the reading end briefly.
+    gateway.api.publish("c", &padded(2, 200_000));
+
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    Process::start_with_stdout(&mut catch_up(&gateway), full).finish().fails(1, "cannot write");
+    assert_eq!(saved(&gateway), first);
+
+    let (_, closed) = io::pipe().unwrap();
+    Process::start_with_stdout(&mut catch_up(&gateway), closed).finish().succeeds();
+    assert_eq!(saved(&gateway), first);
+}
+
+#[test]
+fn an_expired_cursor_exits_with_3() {
+    let gateway = Setup::new().set("retention.age", "1ms").start();
+    let first = gateway.api.publish("c", "1");
+    gateway.api.publish("c", "2");
+    save(&gateway, &first);
+    wait_until("both events expire", || gateway.api.poll(&format!("after={first}")).status == 410);
+
+    let tail = run(&mut catch_up(&gateway));
+    assert_eq!(tail.fails(3, "remove any cursor file").stdout, "");
+    assert_eq!(saved(&gateway), first);
+}
+
+#[test]
+fn a_file_that_holds_no_cursor_is_refused_and_kept() {
+    let gateway = Gateway::start();
+    gateway.api.publish("c", "1");
+    save(&gateway, "shopping list");
+
+    let tail = run(&mut catch_up(&gateway));
+    assert_eq!(tail.fails(1, CURSOR_FILE).fails(1, "is not a cursor").stdout, "");
+    assert_eq!(saved(&gateway), "shopping list");
+}
