@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +13,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Follower, retry};
+use crate::{Error, Follower, pinned, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a hold, and than the gateway waits for its store.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
+/// However little patience there is, one attempt at a publish gets this long.
+const ATTEMPT_MIN: Duration = Duration::from_secs(5);
 /// Just over the most that a gateway can be set to send.
 const REPLY_BYTES_MAX: usize = 257 << 20;
 /// Inside the day for which a gateway remembers an idempotency key.
@@ -37,8 +40,24 @@ pub struct Client {
 impl Client {
     /// `url` is the gateway's base address, with its path prefix if it has one.
     pub fn new(url: &str) -> Result<Self, Error> {
+        Self::build(url, reqwest::Client::builder())
+    }
+
+    /// Trusts the first certificate in a PEM file, and no other. For a self-signed one, or for
+    /// reaching a gateway by an address that its certificate does not name.
+    pub fn pinned(url: &str, certificate: &Path) -> Result<Self, Error> {
+        let tls = pinned::config(certificate)?;
+        if parse_base(url)?.scheme() != "https" {
+            return Err(Error::Invalid(
+                "a certificate needs a URL that starts with https://".into(),
+            ));
+        }
+        Self::build(url, reqwest::Client::builder().tls_backend_preconfigured(tls))
+    }
+
+    fn build(url: &str, http: reqwest::ClientBuilder) -> Result<Self, Error> {
         let base = parse_base(url)?;
-        let mut http = reqwest::Client::builder()
+        let mut http = http
             .user_agent(concat!("longhold/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
@@ -98,7 +117,9 @@ impl Client {
         let request = (self.post("events", &Batch { events })?)
             .header("Idempotency-Key", header("the idempotency key", &key)?);
         let patience = self.patience.min(PUBLISH_PATIENCE_MAX);
-        self.call_for(patience, request).await.map(|Published { ids }| ids)
+        self.call_for(patience, request.timeout(patience.max(ATTEMPT_MIN)))
+            .await
+            .map(|Published { ids }| ids)
     }
 
     /// The head of the log.
@@ -132,15 +153,19 @@ impl Client {
         patience: Duration,
         request: RequestBuilder,
     ) -> Result<T, Error> {
-        let mut first_failure = None;
-        let mut failures = 0;
+        let began = Instant::now();
+        let (mut failures, mut is_in_doubt) = (0, false);
         loop {
             let again = request.try_clone().expect("the body is in memory, and the headers valid");
-            let error = match self.attempt(again).await {
+            let mut error = match self.attempt(again).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+            is_in_doubt |= error.may_have_taken_effect();
+            if let Error::Unreachable { was_sent, .. } = &mut error {
+                *was_sent = is_in_doubt;
+            }
+            let failing_for = began.elapsed();
             let Some(asked) = error.retry_after().filter(|_| failing_for < patience) else {
                 return Err(error);
             };
@@ -160,7 +185,11 @@ impl Client {
             request = request.header("Authorization", bearer);
         }
         let url = || self.base.to_string();
-        let unreachable = |fault| Error::Unreachable { url: url(), cause: root_cause(&fault) };
+        let unreachable = |fault: reqwest::Error| Error::Unreachable {
+            url: url(),
+            cause: root_cause(&fault),
+            was_sent: !fault.is_connect(),
+        };
         let mut response = request.send().await.map_err(unreachable)?;
         let status = response.status();
         let mut body = Vec::new();
@@ -174,7 +203,11 @@ impl Client {
             return Err(serde_json::from_slice(&body).map_or_else(|_| foreign(), Error::Refused));
         }
         serde_json::from_slice(&body).map_err(|fault| match fault.is_eof() {
-            true => Error::Unreachable { url: url(), cause: "the reply was cut short".into() },
+            true => Error::Unreachable {
+                url: url(),
+                cause: "the reply was cut short".into(),
+                was_sent: true,
+            },
             false => foreign(),
         })
     }

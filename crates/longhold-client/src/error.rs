@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use longhold_protocol::ApiError;
+use longhold_protocol::{ApiError, ErrorCode};
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,8 @@ pub enum Error {
         url: String,
         /// What the network said.
         cause: String,
+        /// False if no attempt got as far as a connection.
+        was_sent: bool,
     },
     /// The reply was not a gateway's: a proxy's error page, a redirect or a login form.
     #[error("{url} answered {status}, and not as a longhold gateway does; check the URL")]
@@ -35,6 +37,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a publish that failed this way may have been stored all the same.
+    pub fn may_have_taken_effect(&self) -> bool {
+        match self {
+            Self::Invalid(_) => false,
+            Self::Refused(error) => error.code == ErrorCode::StoreUnavailable,
+            Self::Unreachable { was_sent, .. } => *was_sent,
+            Self::Foreign { status, .. } => !(300..500).contains(status),
+        }
+    }
+
     /// If the same request may yet succeed, the least time to wait before sending it again.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {

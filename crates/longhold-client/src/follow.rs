@@ -9,6 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use crate::{Client, Error, retry};
 
 const WAIT: Duration = Duration::from_secs(25);
+/// Taken off each wait, so that followers that start together drift apart.
+const WAIT_JITTER: Duration = Duration::from_secs(2);
 const PAGE_EVENTS: usize = 1000;
 /// Empty answers come no faster than this, whatever is answering.
 const EMPTY_INTERVAL_MIN: Duration = Duration::from_millis(250);
@@ -39,7 +41,7 @@ impl Follower {
     /// Waits for events. After a quiet hold the page is empty, and its cursor is still worth
     /// saving. Dropping the future loses nothing.
     pub async fn next_page(&mut self) -> Result<Page, Error> {
-        self.poll(WAIT).await
+        self.poll(WAIT - WAIT_JITTER.mul_f64(fastrand::f64())).await
     }
 
     /// Like [`Self::next_page`], but does not wait for events.

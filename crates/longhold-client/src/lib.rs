@@ -18,6 +18,7 @@
 mod client;
 mod error;
 mod follow;
+mod pinned;
 mod retry;
 
 pub use client::Client;

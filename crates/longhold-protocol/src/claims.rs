@@ -56,6 +56,12 @@ pub struct Claims {
     pub sub: Option<String>,
     /// When the token stops working, in seconds since the Unix epoch.
     pub exp: u64,
+    /// When it was issued. Without this, revoking its user refuses it whenever that was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iat: Option<u64>,
+    /// A name by which this one token can be revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jti: Option<String>,
     /// What the holder may do.
     pub longhold: Access,
 }
@@ -63,7 +69,7 @@ pub struct Claims {
 impl Claims {
     /// Claims that grant nothing yet, and end at `exp`.
     pub fn new(exp: u64) -> Self {
-        Self { sub: None, exp, longhold: Access::default() }
+        Self { sub: None, exp, iat: None, jti: None, longhold: Access::default() }
     }
 }
 
@@ -79,7 +85,7 @@ pub struct Access {
     pub subscribe: Vec<Pattern>,
     /// The channels the holder may publish to.
     pub publish: Vec<Pattern>,
-    /// Marks an operator's token. It grants no channels.
+    /// Lets the holder read metrics, and revoke the tenant's tokens. It grants no channels.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub admin: bool,
 }

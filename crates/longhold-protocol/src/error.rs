@@ -51,6 +51,8 @@ pub enum ErrorCode {
     Unauthorized,
     /// The token's `exp` has passed.
     TokenExpired,
+    /// The token, or its user, has been revoked.
+    TokenRevoked,
     /// The caller may not do this.
     Forbidden,
     /// There is no such route.
@@ -67,12 +69,16 @@ pub enum ErrorCode {
     TooLarge,
     /// This user or tenant has too many parked polls.
     TooManyWaiters,
+    /// This tenant is publishing too fast.
+    RateLimited,
     /// The gateway has no room at the moment.
     Overloaded,
     /// The gateway is shutting down.
     Draining,
     /// The store failed.
     StoreUnavailable,
+    /// The service that vouches for callers cannot be reached.
+    AuthUnavailable,
     /// A code from a later version.
     #[serde(other)]
     Unknown,
@@ -83,7 +89,7 @@ impl ErrorCode {
     pub fn status(self) -> u16 {
         match self {
             Self::BadCursor | Self::BadChannel | Self::BadRequest => 400,
-            Self::Unauthorized | Self::TokenExpired => 401,
+            Self::Unauthorized | Self::TokenExpired | Self::TokenRevoked => 401,
             Self::Forbidden => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
@@ -91,9 +97,11 @@ impl ErrorCode {
             Self::IdempotencyConflict => 409,
             Self::CursorExpired => 410,
             Self::TooLarge => 413,
-            Self::TooManyWaiters => 429,
+            Self::TooManyWaiters | Self::RateLimited => 429,
             Self::Unknown => 500,
-            Self::Overloaded | Self::Draining | Self::StoreUnavailable => 503,
+            Self::Overloaded | Self::Draining | Self::StoreUnavailable | Self::AuthUnavailable => {
+                503
+            }
         }
     }
 }

@@ -2,15 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use crate::auth::Auth;
+use longhold_protocol::{ApiError, ErrorCode, Tenant};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::auth::{Auth, Mark};
+use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::hub::Seats;
-use crate::log::Log;
+use crate::log::{Ids, Log};
+use crate::policy::rate::Rates;
+use crate::policy::retry;
 use crate::settings::StoreKind;
-use crate::store::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::sqlite::SqliteStore;
+use crate::store::{Append, Revocation, Store};
+use crate::telemetry::{Probe, Readings, Shed, Telemetry};
 use crate::{Error, Settings};
 
 pub struct Engine {
@@ -19,38 +29,120 @@ pub struct Engine {
     pub auth: Auth,
     pub log: Log,
     pub seats: Seats,
+    pub telemetry: Telemetry,
+    /// Large replies that have yet to be written.
+    pub unsent: Budget,
+    /// Bodies that are still arriving. Readers have their own, so they cannot block publishers.
+    pub reader_uploads: Budget,
+    pub writer_uploads: Budget,
+    /// Each notification closes one idle connection, longest idle first.
+    pub close_idle: Notify,
+    rates: Option<Mutex<Rates<Tenant>>>,
     draining: AtomicBool,
 }
 
 impl Engine {
-    pub async fn open(settings: Settings, clock: Clock) -> Result<Self, Error> {
+    pub async fn open(settings: Settings, clock: Clock, probe: Probe) -> Result<Self, Error> {
         settings.check()?;
-        let opening = tokio::task::spawn_blocking(move || {
-            // The store comes first: it is what locks the folder.
-            Ok::<_, Error>((open_store(&settings)?, Auth::open(&settings)?, settings))
+        let (kind, data) = (settings.store.kind, settings.store.data.clone());
+        let store = blocking(move || {
+            Ok::<Arc<dyn Store>, _>(match kind {
+                StoreKind::Sqlite => Arc::new(SqliteStore::open(&data)?),
+                StoreKind::Memory => Arc::new(MemoryStore::new().map_err(cannot_open)?),
+            })
         });
-        let (store, auth, settings) = opening.await.map_err(cannot_open)??;
-        let log = Log::open(store, &settings, clock.clone()).await.map_err(cannot_open)?;
-        let (seats, draining) = (Seats::default(), AtomicBool::new(false));
-        Ok(Self { settings, clock, auth, log, seats, draining })
+        Self::on(store.await?, settings, clock, probe).await
+    }
+
+    pub async fn on(
+        store: Arc<dyn Store>,
+        settings: Settings,
+        clock: Clock,
+        probe: Probe,
+    ) -> Result<Self, Error> {
+        let for_auth = (settings.clone(), clock.clone());
+        let auth = blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?;
+        auth.revocations.restore(&store.revocations().await.map_err(cannot_open)?);
+        let telemetry = Telemetry::start(&settings, probe);
+        let log = Log::open(store, &settings, clock.clone(), Arc::clone(&telemetry.metrics));
+        let limits = &settings.limits;
+        let rates = |rate| Mutex::new(Rates::new(rate, limits.publish_burst.unwrap_or(rate)));
+        let upload_bytes = limits.upload_bytes.max(limits.batch_bytes);
+        Ok(Self {
+            log: log.await.map_err(cannot_open)?,
+            seats: Seats::new(&settings, Arc::clone(&telemetry.metrics)),
+            unsent: Budget::new(limits.unsent_bytes),
+            reader_uploads: Budget::new(upload_bytes),
+            writer_uploads: Budget::new(upload_bytes),
+            close_idle: Notify::new(),
+            rates: limits.publish_rate.map(rates),
+            draining: AtomicBool::new(false),
+            settings,
+            clock,
+            auth,
+            telemetry,
+        })
+    }
+
+    pub async fn publish(&self, append: Append) -> Result<Ids, ApiError> {
+        self.check_rate(&append)?;
+        self.log.publish(append).await
+    }
+
+    /// Takes effect before it is stored, so that a failing store lets nobody stay.
+    pub async fn revoke(&self, revocation: Revocation) -> Result<(), ApiError> {
+        self.auth.revocations.add(&revocation)?;
+        self.log.wake_tagged(Mark::of(&revocation).tag());
+        let cutoff_ms = self.auth.revocations.cutoff_ms(revocation.time_ms);
+        self.log.revoke(revocation, cutoff_ms).await
     }
 
     /// Ends every hold, and parks no more polls.
     pub fn drain(&self) {
-        self.draining.store(true, Ordering::SeqCst);
-        self.log.wake_all();
+        if !self.draining.swap(true, Ordering::SeqCst) {
+            tracing::info!(waiters = self.seats.taken(), "draining");
+            self.log.wake_all();
+        }
     }
 
     pub fn is_draining(&self) -> bool {
         self.draining.load(Ordering::SeqCst)
     }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let (log_events, size) = self.log.size();
+        let age_ms = size.oldest_ms.map_or(0, |ms| self.clock.now_ms().saturating_sub(ms));
+        self.telemetry.metrics.render(&Readings {
+            waiters: self.seats.taken(),
+            waiters_limit: self.settings.limits.waiters,
+            occupancy: self.seats.occupancy(None),
+            is_draining: self.is_draining(),
+            breaker: self.log.breaker(),
+            log_events,
+            log_bytes: size.bytes,
+            oldest_event_age: Duration::from_millis(age_ms),
+            unsent_bytes: self.unsent.used(),
+            load: self.telemetry.monitor.load(),
+            memory_bytes: self.telemetry.monitor.usage().memory_bytes,
+        })
+    }
+
+    fn check_rate(&self, append: &Append) -> Result<(), ApiError> {
+        let Some(rates) = &self.rates else { return Ok(()) };
+        rates.lock().take(&append.tenant, append.events.len(), Instant::now()).map_err(|wait| {
+            self.telemetry.metrics.shed(Shed::PublishRate);
+            let message = "this tenant is publishing faster than limits.publish_rate; \
+                           nothing was stored, so try again shortly";
+            retry::later(ErrorCode::RateLimited, message, retry::not_before(wait))
+        })
+    }
 }
 
-fn open_store(settings: &Settings) -> Result<Arc<dyn Store>, Error> {
-    Ok(match settings.store.kind {
-        StoreKind::Sqlite => Arc::new(SqliteStore::open(&settings.store.data)?),
-        StoreKind::Memory => Arc::new(MemoryStore::new().map_err(cannot_open)?),
-    })
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(cannot_open)?
 }
 
 fn cannot_open(cause: impl std::fmt::Display) -> Error {

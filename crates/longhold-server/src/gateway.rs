@@ -6,22 +6,26 @@ use std::sync::Arc;
 use longhold_protocol::{ApiError, Cursor, NewEvent, Tenant};
 use tokio::net::TcpListener;
 
-use crate::auth::Auth;
 use crate::clock::Clock;
 use crate::engine::Engine;
+use crate::http::{Server, Tls};
 use crate::log::Ids;
+use crate::telemetry::Probe;
 use crate::{Error, Settings, Signer, http, intake};
 
 /// A running gateway. Clones share it.
 #[derive(Clone)]
 pub struct Gateway {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) tls: Option<Arc<Tls>>,
 }
 
 impl Gateway {
     /// Opens the store, and generates a signing secret if there is none.
     pub async fn open(settings: Settings) -> Result<Self, Error> {
-        Ok(Self { engine: Arc::new(Engine::open(settings, Clock::system()).await?) })
+        let tls = Tls::open(&settings).await?.map(Arc::new);
+        let engine = Engine::open(settings, Clock::system(), Probe::system()).await?;
+        Ok(Self { engine: Arc::new(engine), tls })
     }
 
     /// Publishes one event, and returns its id once it is on disk.
@@ -49,10 +53,7 @@ impl Gateway {
 
     /// Makes tokens for this gateway. `None` with auth off.
     pub fn signer(&self) -> Option<&Signer> {
-        match &self.engine.auth {
-            Auth::Tokens { signer, .. } => Some(signer),
-            Auth::Off(_) => None,
-        }
+        self.engine.auth.signer()
     }
 
     /// How many polls are parked.
@@ -63,7 +64,8 @@ impl Gateway {
     /// The gateway's routes, to nest in an axum application.
     ///
     /// A poll parked behind these keeps the buffers of the application's HTTP server.
-    /// [`Gateway::serve`] holds one for a fraction of that.
+    /// [`Gateway::serve`] holds one for a fraction of that. The `tls` settings and
+    /// `server.prefix` do not apply here.
     pub fn router<S>(&self) -> axum::Router<S> {
         http::router(Arc::clone(&self.engine))
     }
@@ -78,8 +80,20 @@ impl Gateway {
         let address = listener.local_addr();
         let address = address.map_err(|cause| Error::Settings(format!("bad listener: {cause}")))?;
         self.engine.settings.check_exposure(address)?;
-        http::serve(Arc::clone(&self.engine), listener, shutdown).await;
+        let drained = async {
+            shutdown.await;
+            self.drain();
+            tokio::time::sleep(self.engine.settings.drain.linger).await;
+        };
+        let server = Server::public(Arc::clone(&self.engine));
+        http::serve(listener, server, self.tls.as_deref(), drained).await;
         Ok(())
+    }
+
+    /// Serves `/metrics`, `/health` and `/ready` on `listener`, in plain HTTP and to anyone who
+    /// can reach it, until `shutdown` ends.
+    pub async fn serve_admin(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        http::serve(listener, Server::admin(Arc::clone(&self.engine)), None, shutdown).await;
     }
 
     /// Answers every parked poll, parks no more, and makes `/ready` fail. Publishing goes on.
@@ -102,7 +116,7 @@ impl Gateway {
         key: Option<&str>,
     ) -> Result<Ids, ApiError> {
         let append = intake::admit(tenant.clone(), events, key, &self.engine.settings.limits)?;
-        self.engine.log.publish(append).await
+        self.engine.publish(append).await
     }
 }
 

@@ -26,18 +26,23 @@
 
 mod auth;
 mod backup;
+mod budget;
 mod clock;
 mod engine;
 mod error;
+mod files;
 mod folder;
 mod gateway;
 mod http;
 mod hub;
 mod intake;
 mod log;
+mod merge;
 mod policy;
 mod settings;
 mod store;
+mod task;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 

@@ -9,7 +9,7 @@ use crate::options::Local;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A new folder. To restore, serve it with --data, or put it in the old one's place
+    /// A new folder. To restore, stop the gateway and put a copy of it in the old one's place
     #[arg(value_name = "FOLDER")]
     destination: PathBuf,
     #[command(flatten)]

@@ -4,12 +4,13 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 /// The largest event that a gateway can be set to take.
 const LINE_BYTES_MAX: usize = 16 << 20;
+/// Enough to tell a line that is too long.
+const READ_BYTES_MAX: usize = LINE_BYTES_MAX + "\r\n".len() + 1;
 /// How far reading runs ahead of publishing.
 const AHEAD_LINES: usize = 2048;
 const AHEAD_BYTES: usize = 2 * LINE_BYTES_MAX;
@@ -43,12 +44,25 @@ fn read_each(
     input: impl Read,
     mut each: impl FnMut(u64, Box<RawValue>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut input = as_utf8(input).context("cannot read standard input")?;
+    const UNREADABLE: &str = "cannot read standard input";
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    // One byte tells, since neither occurs in UTF-8. Waiting for more would hold up a short line.
+    let utf16: Option<fn([u8; 2]) -> u16> = match input.fill_buf().context(UNREADABLE)? {
+        [0xff, ..] => Some(u16::from_le_bytes),
+        [0xfe, ..] => Some(u16::from_be_bytes),
+        _ => None,
+    };
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
-        let read = input.by_ref().take(LINE_BYTES_MAX as u64 + 3).read_until(b'\n', &mut bytes);
-        if read.context("cannot read standard input")? == 0 {
+        match utf16 {
+            Some(unit) => read_utf16_line(&mut input, unit, &mut bytes),
+            None => {
+                input.by_ref().take(READ_BYTES_MAX as u64).read_until(b'\n', &mut bytes).map(drop)
+            }
+        }
+        .context(UNREADABLE)?;
+        if bytes.is_empty() {
             break;
         }
         if let Some(json) = parse(&bytes).with_context(|| format!("line {number}"))? {
@@ -58,25 +72,35 @@ fn read_each(
     Ok(())
 }
 
-/// The decoder waits for three bytes, more than a short first line has. So it is used only for
-/// what begins as UTF-16 does.
-fn as_utf8<'a>(input: impl Read + 'a) -> io::Result<Box<dyn BufRead + 'a>> {
-    let mut input = BufReader::with_capacity(64 << 10, input);
-    Ok(match input.fill_buf()? {
-        [0xfe | 0xff, ..] => {
-            let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
-            Box::new(BufReader::new(decoded))
+/// Converts to UTF-8. Whatever is not valid UTF-16 comes out as a byte that is not valid either.
+fn read_utf16_line(
+    input: &mut impl BufRead,
+    unit: fn([u8; 2]) -> u16,
+    line: &mut Vec<u8>,
+) -> io::Result<()> {
+    const INVALID: u8 = 0xff;
+    let mut units = Vec::new();
+    while units.last() != Some(&u16::from(b'\n'))
+        && units.len() < READ_BYTES_MAX
+        && !input.fill_buf()?.is_empty()
+    {
+        let mut pair = [0; 2];
+        match input.read_exact(&mut pair) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => line.push(INVALID),
+            read => units.push(read.map(|()| unit(pair))?),
         }
-        _ => Box::new(input),
-    })
+    }
+    line.extend(String::from_utf16(&units).map_or(vec![INVALID], String::into_bytes));
+    Ok(())
 }
 
 /// `None` for a blank line.
 fn parse(line: &[u8]) -> anyhow::Result<Option<Box<RawValue>>> {
-    if line.len() > LINE_BYTES_MAX + "\r\n".len() {
+    if line.len() >= READ_BYTES_MAX {
         bail!("over 16 MiB, which no gateway takes; publish a reference to the content instead");
     }
-    let text = str::from_utf8(line).map_err(|_| anyhow!("not UTF-8; convert the input to that"))?;
+    let text =
+        str::from_utf8(line).map_err(|_| anyhow!("not UTF-8 or UTF-16; convert the input"))?;
     // Each of several files joined together may begin with a byte order mark.
     let text = text.trim_start_matches('\u{feff}').trim_end();
     if text.is_empty() {

@@ -1,7 +1,8 @@
 //! Flags that several subcommands share.
 
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::anyhow;
@@ -22,14 +23,18 @@ pub struct Local {
     pub data: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE", env = "LONGHOLD_CONFIG")]
-    pub config: Option<PathBuf>,
+    config: Option<OsString>,
 }
 
 impl Local {
+    pub fn config(&self) -> Option<&Path> {
+        self.config.as_ref().filter(|file| !file.is_empty()).map(Path::new)
+    }
+
     /// The file, overridden by variables, overridden by flags.
     pub fn settings(&self) -> anyhow::Result<Settings> {
         let mut settings = Settings::default();
-        if let Some(file) = &self.config {
+        if let Some(file) = self.config() {
             settings.read_file(file)?;
         }
         settings.read_environment()?;
@@ -50,6 +55,9 @@ pub struct Remote {
     /// A token [default: one signed with the local secret]
     #[arg(long, env = "LONGHOLD_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Trust this certificate alone [default: tls.certificate, unless --url is given]
+    #[arg(long, value_name = "FILE")]
+    certificate: Option<PathBuf>,
     /// The tenant, when signing with the local secret [default: default]
     #[arg(long, value_name = "NAME")]
     tenant: Option<Tenant>,
@@ -61,12 +69,19 @@ impl Remote {
     /// `access` is what a token signed here should grant: no more than the command needs.
     pub fn client(&self, mut access: Access) -> anyhow::Result<Client> {
         let settings = self.local.settings()?;
-        let url = self.url.clone().unwrap_or_else(|| local_url(settings.listen()));
-        let client = Client::new(&url)?.on_retry(|error, pause| {
+        let url =
+            given(&self.url).map_or_else(|| local_url(&settings, settings.listen()), String::from);
+        let own_certificate = settings.certificate().filter(|_| given(&self.url).is_none());
+        let client = match self.certificate.as_deref().or(own_certificate) {
+            Some(certificate) => Client::pinned(&url, certificate)?,
+            None => Client::new(&url)?,
+        };
+        let client = client.on_retry(|error, pause| {
             note(format_args!("{error}; trying again in {:.1} s", pause.as_secs_f64()));
         });
-        let signer = if self.token.is_none() { Signer::find(&settings)? } else { None };
-        match (self.token.clone(), signer, &self.tenant) {
+        let token = given(&self.token).map(String::from);
+        let signer = if token.is_none() { Signer::find(&settings)? } else { None };
+        match (token, signer, &self.tenant) {
             (_, Some(signer), tenant) => {
                 access.tenant = tenant.clone().unwrap_or_default();
                 Ok(client.with_token(move || {
@@ -86,12 +101,15 @@ impl Remote {
     pub fn explain(&self, error: Error) -> anyhow::Error {
         match &error {
             Error::Refused(refusal)
-                if refusal.code == ErrorCode::Unauthorized && self.token.is_none() =>
+                if refusal.code == ErrorCode::Unauthorized && given(&self.token).is_none() =>
             {
                 anyhow!(
                     "the gateway's secret is not at hand; pass --token, or point --data or \
                      --config at the gateway's own (it said: {error})"
                 )
+            }
+            Error::Unreachable { cause, .. } if cause.contains("certificate") => {
+                anyhow!("{error}; name the gateway's own certificate with --certificate")
             }
             Error::Unreachable { .. } => anyhow!("{error}; start `longhold serve`, or check --url"),
             _ => error.into(),
@@ -99,15 +117,20 @@ impl Remote {
     }
 }
 
+/// A blank variable counts as none.
+fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.trim().is_empty())
+}
+
 pub fn claims(access: Access, lifetime: Duration) -> Claims {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let mut claims = Claims::new(now.saturating_add(lifetime).as_secs_f64().ceil() as u64);
-    claims.longhold = access;
+    (claims.iat, claims.longhold) = (Some(now.as_secs()), access);
     claims
 }
 
 /// How this machine reaches a gateway that listens on `address`.
-pub fn local_url(mut address: SocketAddr) -> String {
+pub fn local_url(settings: &Settings, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         let is_ipv4 = address.is_ipv4();
         address.set_ip(if is_ipv4 {
@@ -116,7 +139,12 @@ pub fn local_url(mut address: SocketAddr) -> String {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    format!("http://{address}")
+    base_url(settings, address)
+}
+
+pub fn base_url(settings: &Settings, address: SocketAddr) -> String {
+    let scheme = if settings.certificate().is_some() { "https" } else { "http" };
+    format!("{scheme}://{address}{}", settings.prefix())
 }
 
 /// For clap. Reads a time as the settings do.

@@ -1,5 +1,6 @@
 //! `longhold publish`
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
@@ -37,8 +38,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let is_json = serde_json::from_str::<&RawValue>(&args.kind).is_ok() && args.json.is_none();
     ensure!(
-        !args.kind.starts_with(['{', '[', '"']),
+        !is_json && !args.kind.trim_start().starts_with(['{', '[', '"', '\'']),
         "the type looks like JSON; put a type before the data: longhold publish CHANNEL TYPE JSON"
     );
     let mut access = Access::default();
@@ -65,8 +67,21 @@ async fn publish_one(args: &Args, client: &Client, json: &str) -> anyhow::Result
     let data = serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|fault| {
         anyhow!(r#"the data is not valid JSON: {fault}; quote it like '{{"n":1}}' or '"text"'"#)
     })?;
-    let ids = client.publish(&[args.event(data)], args.idempotency_key.as_deref()).await;
-    Ok(ids.map_err(|error| args.remote.explain(error))?.pop())
+    let key = args.idempotency_key.clone().unwrap_or_else(random_key);
+    match client.publish(&[args.event(data)], Some(&key)).await {
+        Ok(mut ids) => Ok(ids.pop()),
+        Err(error) if error.may_have_taken_effect() => Err(anyhow!(
+            "{error}\nThe event may have been stored. To store it just once, run this again with \
+             --idempotency-key {}",
+            shlex::try_quote(&key)?
+        )),
+        Err(error) => Err(args.remote.explain(error)),
+    }
+}
+
+/// The standard library seeds each `RandomState` from the operating system.
+fn random_key() -> String {
+    [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat()
 }
 
 async fn publish_lines(args: &Args, client: &Client) -> anyhow::Result<Option<Cursor>> {
@@ -81,8 +96,9 @@ async fn publish_lines(args: &Args, client: &Client) -> anyhow::Result<Option<Cu
         let mut lines = Vec::new();
         let read = arrived.drain(..).try_for_each(|line| line.map(|line| lines.push(line)));
         let sent = sender.send(&lines).await;
-        sent.and(read).map_err(|error| {
-            anyhow!("{error:#}\nPublished the {} before that line.", events(sender.count))
+        sent.and(read).map_err(|error| match sender.count {
+            0 => error,
+            count => anyhow!("{error:#}\nPublished the {} before that line.", events(count)),
         })?;
     }
     note(format_args!("Published {} to {}.", events(sender.count), args.channel));
@@ -130,13 +146,12 @@ impl Sender<'_> {
 
     fn failure(&self, error: Error, batch: &[Line]) -> anyhow::Error {
         let (first, last) = (batch[0].number, batch[batch.len() - 1].number);
-        let is_certain = matches!(&error, Error::Refused(it) if it.retry_after_ms.is_none())
-            || blames_content(&error);
-        let error = self.args.remote.explain(error);
-        if is_certain {
-            anyhow!("line {first}: {error}")
-        } else {
-            anyhow!("line {first}: {error}\nLines {first} to {last} may have been stored or not.")
+        match (error.may_have_taken_effect(), first == last) {
+            (false, _) => anyhow!("line {first}: {}", self.args.remote.explain(error)),
+            (true, true) => anyhow!("line {first}: {error}\nIt may have been stored."),
+            (true, false) => {
+                anyhow!("line {first}: {error}\nLines {first} to {last} may have been stored.")
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use longhold_server::Signer;
 use crate::options::{self, Local};
 
 #[derive(clap::Args)]
-#[command(after_help = "With neither --subscribe nor --publish, the token may read and \
+#[command(after_help = "With no --subscribe, --publish or --admin, the token may read and \
                         publish to every channel of its tenant.")]
 pub struct Args {
     /// Channels that it may read; a final * matches a prefix
@@ -19,12 +19,18 @@ pub struct Args {
     /// Channels that it may publish to; a final * matches a prefix
     #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
     publish: Vec<Pattern>,
+    /// Let it read metrics and revoke its tenant's tokens
+    #[arg(long)]
+    admin: bool,
     /// Whose channels those are
     #[arg(long, value_name = "NAME", default_value_t)]
     tenant: Tenant,
     /// The user, whose parked polls count together
     #[arg(long, value_name = "NAME")]
     sub: Option<String>,
+    /// A name by which this one token can be revoked
+    #[arg(long, value_name = "NAME")]
+    jti: Option<String>,
     /// How long it works
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = options::duration)]
     ttl: Duration,
@@ -44,11 +50,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     })?;
     let mut access = Access::default();
     (access.tenant, access.subscribe, access.publish) = (args.tenant, args.subscribe, args.publish);
-    if access.subscribe.is_empty() && access.publish.is_empty() {
+    access.admin = args.admin;
+    if !access.admin && access.subscribe.is_empty() && access.publish.is_empty() {
         access.subscribe.push(Pattern::everything());
         access.publish.push(Pattern::everything());
     }
     let mut claims = options::claims(access, args.ttl);
-    claims.sub = args.sub;
+    (claims.sub, claims.jti) = (args.sub, args.jti);
     Ok(writeln!(std::io::stdout(), "{}", signer.sign(&claims))?)
 }

@@ -3,28 +3,49 @@
 use std::sync::Arc;
 
 use longhold_protocol::{Access, ApiError, Channel, ErrorCode, Pattern, Tenant, quoted};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 
-use super::unauthorized;
+use super::{Mark, unauthorized};
 use crate::clock;
-use crate::store::{ChannelSet, Interest};
+use crate::store::{ChannelSet, Interest, RevokedBy};
+
+const CACHE_BYTES: u64 = 64 << 20;
+const CACHE_ENTRY_BYTES: usize = 104;
 
 #[derive(Debug)]
 pub struct Grants {
     pub tenant: Tenant,
     pub user: Option<Arc<str>>,
-    pub expires_ms: u64,
-    starts_ms: u64,
+    pub lifetime: Lifetime,
+    pub(super) user_mark: Option<Mark>,
+    pub(super) token_mark: Option<Mark>,
+    is_admin: bool,
     subscribe: ChannelSet,
     publish: ChannelSet,
 }
 
+#[derive(Debug)]
+pub struct Lifetime {
+    pub issued_ms: Option<u64>,
+    pub starts_ms: u64,
+    pub expires_ms: u64,
+}
+
 impl Grants {
-    pub(super) fn new(access: Access, user: Option<&str>, starts_ms: u64, expires_ms: u64) -> Self {
+    pub(super) fn new(
+        access: Access,
+        user: Option<&str>,
+        token_id: Option<&str>,
+        lifetime: Lifetime,
+    ) -> Self {
         Self {
-            tenant: access.tenant,
             user: user.map(Arc::from),
-            expires_ms,
-            starts_ms,
+            lifetime,
+            user_mark: user.map(|user| Mark::new(&access.tenant, RevokedBy::User, user)),
+            token_mark: token_id.map(|id| Mark::new(&access.tenant, RevokedBy::Token, id)),
+            is_admin: access.admin,
+            tenant: access.tenant,
             subscribe: ChannelSet::new(access.subscribe),
             publish: ChannelSet::new(access.publish),
         }
@@ -34,24 +55,40 @@ impl Grants {
         let mut access = Access::default();
         access.subscribe.push(Pattern::everything());
         access.publish.push(Pattern::everything());
-        Self::new(access, None, 0, u64::MAX)
+        access.admin = true;
+        let lifetime = Lifetime { issued_ms: None, starts_ms: 0, expires_ms: u64::MAX };
+        Self::new(access, None, None, lifetime)
+    }
+
+    /// What a revocation finds this holder's waiters by.
+    pub fn tags(&self) -> [u32; 2] {
+        [self.user_mark, self.token_mark].map(|mark| mark.map_or(0, Mark::tag))
     }
 
     pub(super) fn check_time(&self, now_ms: u64) -> Result<(), ApiError> {
-        if now_ms >= self.expires_ms {
+        let Lifetime { starts_ms, expires_ms, .. } = self.lifetime;
+        if now_ms >= expires_ms {
             let message = format!(
                 "the token expired at {}; get a new one and resume from the same cursor",
-                clock::rfc3339(self.expires_ms)
+                clock::rfc3339(expires_ms)
             );
             return Err(ApiError::new(ErrorCode::TokenExpired, message));
         }
-        if now_ms < self.starts_ms {
+        if now_ms < starts_ms {
             return Err(unauthorized(format!(
                 "the token is not valid before {} (nbf); check the signer's clock",
-                clock::rfc3339(self.starts_ms)
+                clock::rfc3339(starts_ms)
             )));
         }
         Ok(())
+    }
+
+    pub fn check_admin(&self) -> Result<(), ApiError> {
+        if self.is_admin {
+            return Ok(());
+        }
+        let message = "this needs the claim longhold.admin; `longhold token --admin` makes one";
+        Err(ApiError::new(ErrorCode::Forbidden, message))
     }
 
     /// What a read of `wanted` may see: all of it, or nothing. With no channels named, that is
@@ -75,13 +112,45 @@ impl Grants {
         Err(forbidden("publish to", &quoted(channel.as_str()), "publish"))
     }
 
+    pub fn check_may_publish(&self) -> Result<(), ApiError> {
+        if self.publish.patterns().is_empty() {
+            return Err(forbidden("publish to", "any channel", "publish"));
+        }
+        Ok(())
+    }
+
     /// About how much memory keeping this takes.
-    pub(super) fn footprint(&self) -> usize {
+    fn footprint(&self) -> usize {
         const ALLOCATION_BYTES: usize = 48;
         let patterns = self.subscribe.patterns().iter().chain(self.publish.patterns());
         let names = [self.tenant.as_str(), self.user.as_deref().unwrap_or_default()];
         let texts = patterns.map(Pattern::stem).chain(names);
         size_of::<Self>() + texts.map(|text| text.len() + ALLOCATION_BYTES).sum::<usize>()
+    }
+}
+
+/// By the hash of the credentials, so that none stays in memory.
+pub type GrantsCache = Cache<[u8; 32], Remembered, ByFootprint>;
+
+#[derive(Clone)]
+pub struct Remembered {
+    pub grants: Arc<Grants>,
+    /// Of the keys that vouched for them.
+    pub generation: u64,
+}
+
+impl Remembered {
+    pub fn cache() -> GrantsCache {
+        Cache::with_weighter(10_000, CACHE_BYTES, ByFootprint)
+    }
+}
+
+#[derive(Clone)]
+pub struct ByFootprint;
+
+impl Weighter<[u8; 32], Remembered> for ByFootprint {
+    fn weight(&self, _: &[u8; 32], known: &Remembered) -> u64 {
+        (known.grants.footprint() + CACHE_ENTRY_BYTES) as u64
     }
 }
 

@@ -1,71 +1,188 @@
 //! Who is asking, and what they may do.
 
+mod callback;
+mod claims;
+mod credentials;
 mod grants;
-mod local;
+mod jwks;
+mod keys;
+mod origin;
+mod remote;
+mod revocations;
 mod secret;
-mod token;
+mod signer;
+mod verifier;
 
 use std::sync::Arc;
 
 use longhold_protocol::{ApiError, ErrorCode};
 
+use callback::{Callback, Session};
+pub use credentials::Credentials;
 pub use grants::Grants;
-pub use token::Signer;
-use token::Verifier;
+use jwks::Jwks;
+use remote::Endpoint;
+pub use revocations::{Mark, Revocations};
+pub use signer::Signer;
+use verifier::{Rejection, Verifier};
 
+use crate::clock::Clock;
+use crate::settings::Cors;
 use crate::{Error, Settings};
 
-/// The request headers that decide access.
-#[derive(Clone, Copy, Default)]
-pub struct Credentials<'a> {
-    pub authorization: Option<&'a [u8]>,
-    pub host: Option<&'a [u8]>,
-    pub origin: Option<&'a [u8]>,
+pub type Verdict = Result<Arc<Grants>, ApiError>;
+
+pub struct Auth {
+    mode: Mode,
+    cors: Cors,
+    clock: Clock,
+    pub revocations: Revocations,
 }
 
-pub enum Auth {
-    Tokens {
-        verifier: Box<Verifier>,
-        signer: Signer,
-    },
+enum Mode {
+    On(Box<SignIn>),
     /// Programs on this machine may do anything; web pages of other origins, nothing.
     Off(Arc<Grants>),
 }
 
+struct SignIn {
+    signer: Signer,
+    verifier: Arc<Verifier>,
+    cookie: Option<String>,
+    outsider: Option<Outsider>,
+}
+
+/// Who is asked about credentials that no known key vouches for.
+enum Outsider {
+    Jwks(Jwks),
+    Callback(Box<Callback>),
+}
+
+/// The first half of a check, which never waits.
+pub enum Check {
+    Done(Verdict),
+    /// Finish with [`Auth::ask`].
+    Open(Box<Question>),
+}
+
+pub enum Question {
+    NewKey { token: Box<[u8]> },
+    Session(Session),
+}
+
 impl Auth {
-    /// Blocks while it reads or generates the secret.
-    pub fn open(settings: &Settings) -> Result<Self, Error> {
-        if !settings.auth.enabled {
-            return Ok(Self::Off(Arc::new(Grants::everything())));
-        }
-        let secret = secret::find_or_generate(settings)?;
-        let verifier = Box::new(Verifier::new(&secret)?);
-        Ok(Self::Tokens { verifier, signer: Signer::from_secret(&secret)? })
+    /// Blocks while it reads keys, and reads or generates the secret.
+    pub fn open(settings: &Settings, clock: Clock) -> Result<Self, Error> {
+        let mode = match settings.auth.enabled {
+            true => Mode::On(Box::new(SignIn::open(settings)?)),
+            false => Mode::Off(Arc::new(Grants::everything())),
+        };
+        let revocations = Revocations::new(settings);
+        Ok(Self { mode, cors: settings.cors.clone(), clock, revocations })
     }
 
-    pub fn check(&self, credentials: Credentials, now_ms: u64) -> Result<Arc<Grants>, ApiError> {
-        match self {
-            Self::Tokens { verifier, .. } => {
-                let grants = verifier.grants(bearer_token(credentials.authorization)?)?;
-                grants.check_time(now_ms)?;
-                Ok(grants)
-            }
-            Self::Off(everything) => {
-                local::check(credentials.host, credentials.origin)?;
-                Ok(Arc::clone(everything))
-            }
+    pub fn signer(&self) -> Option<&Signer> {
+        match &self.mode {
+            Mode::On(sign_in) => Some(&sign_in.signer),
+            Mode::Off(_) => None,
         }
+    }
+
+    pub async fn verify(&self, credentials: &Credentials<'_>) -> Verdict {
+        match self.check(credentials) {
+            Check::Done(verdict) => verdict,
+            Check::Open(question) => Box::pin(self.ask(*question)).await,
+        }
+    }
+
+    pub fn check(&self, credentials: &Credentials) -> Check {
+        let sign_in = match &self.mode {
+            Mode::On(sign_in) => sign_in,
+            Mode::Off(everything) => {
+                let is_local = origin::check_local(credentials, &self.cors);
+                return Check::Done(is_local.map(|()| Arc::clone(everything)));
+            }
+        };
+        let token = credentials.token(sign_in.cookie.as_deref());
+        let verified = token.clone().map_err(Rejection::Foreign);
+        let rejection = match verified.and_then(|token| sign_in.verifier.grants(token)) {
+            Ok(grants) => return Check::Done(self.admit(grants)),
+            Err(rejection) => rejection,
+        };
+        match (rejection, &sign_in.outsider, token) {
+            (Rejection::UnknownKey(_), Some(Outsider::Jwks(_)), Ok(token)) => {
+                Check::Open(Box::new(Question::NewKey { token: token.into() }))
+            }
+            (
+                Rejection::Foreign(_) | Rejection::UnknownKey(_),
+                Some(Outsider::Callback(app)),
+                _,
+            ) => {
+                let session = match Session::of(credentials) {
+                    Ok(session) => session,
+                    Err(error) => return Check::Done(Err(error)),
+                };
+                // After an expiry or a revocation, the application has the last word.
+                match app.remembered(&session).map(|grants| self.admit(grants)) {
+                    Some(Ok(grants)) => Check::Done(Ok(grants)),
+                    _ => Check::Open(Box::new(Question::Session(session))),
+                }
+            }
+            (rejection, ..) => Check::Done(Err(rejection.into())),
+        }
+    }
+
+    pub async fn ask(&self, question: Question) -> Verdict {
+        let Mode::On(sign_in) = &self.mode else { unreachable!("with auth off nothing is asked") };
+        let grants = match (question, &sign_in.outsider) {
+            (Question::NewKey { token }, Some(Outsider::Jwks(jwks))) => {
+                jwks.refresh().await?;
+                sign_in.verifier.grants(&token)?
+            }
+            (Question::Session(session), Some(Outsider::Callback(app))) => {
+                app.ask(session, self.clock.now_ms()).await?
+            }
+            _ => unreachable!("a question is put only to the outsider that there is"),
+        };
+        self.admit(grants)
+    }
+
+    /// A browser sends cookies whichever page asks it to, so a write that rests on them must
+    /// come from a page of ours.
+    pub fn check_writer(&self, credentials: &Credentials) -> Result<(), ApiError> {
+        if matches!(self.mode, Mode::Off(_)) || credentials.bearer().is_some() {
+            return Ok(());
+        }
+        origin::check_own_page(credentials, &self.cors)
+    }
+
+    /// The checks that are made afresh for every request.
+    pub fn admit(&self, grants: Arc<Grants>) -> Verdict {
+        let now_ms = self.clock.now_ms();
+        grants.check_time(now_ms)?;
+        self.revocations.check(&grants, now_ms)?;
+        Ok(grants)
     }
 }
 
-fn bearer_token(authorization: Option<&[u8]>) -> Result<&[u8], ApiError> {
-    const REMEDY: &str = "send `Authorization: Bearer TOKEN`; `longhold token` makes one";
-    let Some(header) = authorization else {
-        return Err(unauthorized(format!("the request has no token; {REMEDY}")));
-    };
-    match header.split_at_checked("Bearer ".len()) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => Ok(token.trim_ascii()),
-        _ => Err(unauthorized(format!("the Authorization header has no bearer token; {REMEDY}"))),
+impl SignIn {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        let auth = &settings.auth;
+        let secret = secret::find_or_generate(settings)?;
+        let signer = Signer::new(&secret, auth)?;
+        let verifier = Arc::new(Verifier::new(keys::configured(&secret, auth)?, auth));
+        let outsider = match (&auth.jwks_url, &auth.callback_url) {
+            (Some(url), _) => {
+                let endpoint = Endpoint::for_keys(url, auth.timeout)?;
+                let fetch = move || endpoint.clone().fetch();
+                Some(Outsider::Jwks(Jwks::start(fetch, Arc::clone(&verifier), auth)))
+            }
+            (None, Some(url)) => {
+                Some(Outsider::Callback(Box::new(Callback::new(url, auth.timeout)?)))
+            }
+            (None, None) => None,
+        };
+        Ok(Self { signer, verifier, cookie: auth.cookie.clone(), outsider })
     }
 }
 

@@ -1,29 +1,22 @@
 //! The signing secret: from the settings, or else kept in the data folder.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
-
-use longhold_protocol::decode_text;
 
 use crate::folder::{self, SECRET_FILE};
 use crate::settings::Secret;
-use crate::{Error, Settings};
-
-const FILE_BYTES_MAX: u64 = 64 << 10;
+use crate::{Error, Settings, files};
 
 pub fn find(settings: &Settings) -> Result<Option<Secret>, Error> {
     if let Some(secret) = &settings.auth.secret {
         return Ok(Some(secret.clone()));
     }
     let path = settings.store.data.join(SECRET_FILE);
-    let mut bytes = Vec::new();
-    match File::open(&path).and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes)) {
+    let text = match files::read_text(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(Error::at("read", &path))?,
     };
-    let secret = decode_text(&bytes).ok_or_else(|| "the secret is not text".to_owned());
-    secret.and_then(|text| text.parse()).map(Some).map_err(|fault| {
+    text.parse().map(Some).map_err(|fault| {
         Error::Data(format!("{}: {fault}; or remove the file to get a new one", path.display()))
     })
 }
@@ -40,6 +33,10 @@ pub fn find_or_generate(settings: &Settings) -> Result<Secret, Error> {
         written => written.map_err(Error::at("write a secret in", data))?,
     }
     find(settings)?.ok_or_else(|| Error::at("read the secret in", data)("it has gone"))
+}
+
+pub fn unusable(error: jsonwebtoken::errors::Error) -> Error {
+    Error::Settings(format!("the secret cannot be used: {error}"))
 }
 
 /// The file appears whole or not at all, with mode 0600 from the start.

@@ -1,13 +1,15 @@
-//! The routes that carry events: recognising them, reading them, and running them.
+//! The routes that carry events: recognising them, and reading them.
+
+use std::sync::Arc;
 
 use longhold_protocol::{ApiError, ErrorCode};
 
 use super::poll::Poll;
 use super::publish::Publish;
-use super::reply::Reply;
 use super::request::{Request, channel, unescape};
+use crate::auth::Grants;
 use crate::engine::Engine;
-use crate::intake::{bad_request, too_large};
+use crate::intake::too_large;
 use crate::settings::Limits;
 
 /// Room for the JSON around one event's data.
@@ -36,6 +38,21 @@ impl<'a> Route<'a> {
             ("POST", "/v1/events", _) => Some(Self::PublishBatch),
             _ => None,
         }
+    }
+
+    /// For logs. The reference to a reference is half the size for a parked poll to keep.
+    pub fn name(self) -> &'static &'static str {
+        match self {
+            Self::Poll => &"GET /v1/events",
+            Self::PollChannel { .. } => &"GET /v1/channels/{channel}/events",
+            Self::PollByPost => &"POST /v1/poll",
+            Self::Publish { .. } => &"POST /v1/channels/{channel}/events",
+            Self::PublishBatch => &"POST /v1/events",
+        }
+    }
+
+    pub fn is_publish(self) -> bool {
+        matches!(self, Self::Publish { .. } | Self::PublishBatch)
     }
 
     pub fn body_limit(self, limits: &Limits) -> usize {
@@ -69,34 +86,28 @@ pub enum Call {
 }
 
 impl Call {
-    pub fn prepare(engine: &Engine, route: Route, request: &Request) -> Result<Self, ApiError> {
-        if let Some(name) = request.headers.contradicted {
-            return Err(bad_request(format!("{name} is given twice, differently; send it once")));
+    pub fn prepare(
+        engine: &Engine,
+        route: Route,
+        grants: Arc<Grants>,
+        request: &Request,
+    ) -> Result<Self, ApiError> {
+        if route.is_publish() {
+            engine.auth.check_writer(&request.headers.credentials)?;
         }
-        let now_ms = engine.clock.now_ms();
-        let grants = engine.auth.check(request.headers.credentials, now_ms)?;
         let limits = &engine.settings.limits;
-        let poll = |grants, only, by_post| {
-            Poll::prepare(&engine.settings, grants, request, only, by_post, now_ms).map(Self::Poll)
-        };
+        let poll =
+            |grants, only| Poll::prepare(engine, grants, request, route, only).map(Self::Poll);
         match route {
-            Route::Poll => poll(grants, None, false),
-            Route::PollByPost => poll(grants, None, true),
+            Route::Poll | Route::PollByPost => poll(grants, None),
             Route::PollChannel { channel: name } => {
-                poll(grants, Some(channel(&unescape(name, ErrorCode::BadChannel)?)?), false)
+                poll(grants, Some(channel(&unescape(name, ErrorCode::BadChannel)?)?))
             }
             Route::Publish { channel: name } => {
                 let channel = channel(&unescape(name, ErrorCode::BadChannel)?)?;
                 Publish::one(&grants, channel, request, limits).map(Self::Publish)
             }
             Route::PublishBatch => Publish::batch(&grants, request, limits).map(Self::Publish),
-        }
-    }
-
-    pub async fn run(self, engine: &Engine) -> Reply {
-        match self {
-            Self::Poll(poll) => poll.answer(engine).await,
-            Self::Publish(publish) => publish.commit(engine).await,
         }
     }
 }

@@ -1,60 +1,118 @@
 //! Accepting connections, and seeing them out at shutdown.
 
-use std::io::ErrorKind;
-use std::pin::pin;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep, timeout};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
 
 use super::connection::{self, Server};
-use crate::engine::Engine;
+use super::tls::Tls;
+use crate::settings;
+use crate::telemetry::Complaints;
 
 /// With no descriptor to accept with, new connections wait in the kernel's queue this long.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 /// How many idle connections are closed for each such pause.
 const IDLE_CLOSED_PER_PAUSE: usize = 32;
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
-/// How long open requests get to finish at shutdown.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that the kernel's queue holds.
+const QUEUED_MAX: usize = 65_535;
+const KEEPALIVE_PROBES: u32 = 3;
 
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-    let (server, all_closed) = Server::new(Arc::clone(&engine));
+/// Serves until `stop` ends, and then until the open requests are answered.
+pub async fn serve(
+    listener: TcpListener,
+    (server, all_closed): (Arc<Server>, impl Future),
+    tls: Option<&Tls>,
+    stop: impl Future<Output = ()>,
+) {
     tokio::select! {
-        () = accept_forever(&listener, &server) => {}
-        () = pin!(shutdown) => {}
+        () = accept_forever(&listener, &server, tls) => {}
+        () = stop => {}
     }
-    engine.drain();
-    drop(listener);
-    server.close_idle.notify_waiters();
+    server.close();
+    // Closing the listener would reset the connections that the kernel has already accepted.
+    if let Ok(listener) = listener.into_std() {
+        for (socket, peer) in std::iter::from_fn(|| listener.accept().ok()).take(QUEUED_MAX) {
+            if let Ok(socket) = socket.set_nonblocking(true).and_then(|()| socket.try_into()) {
+                admit(socket, peer, &server, tls);
+            }
+        }
+    }
+    let patience = server.engine.settings.drain.timeout;
     drop(server);
-    if timeout(SHUTDOWN_TIMEOUT, all_closed).await.is_err() {
-        tracing::warn!("some requests were still open {SHUTDOWN_TIMEOUT:?} after shutdown began");
+    if timeout(patience, all_closed).await.is_err() {
+        tracing::warn!("some requests were still open after {patience:?} (drain.timeout)");
     }
 }
 
-async fn accept_forever(listener: &TcpListener, server: &Arc<Server>) {
-    let mut last_complaint: Option<Instant> = None;
+async fn accept_forever(listener: &TcpListener, server: &Arc<Server>, tls: Option<&Tls>) {
+    let complaints = Complaints::default();
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => {
-                // This fails only for a peer that has gone, which the first read finds.
-                let _ = socket.set_nodelay(true);
-                tokio::spawn(connection::serve(Arc::clone(server), socket));
-            }
+            Ok((socket, peer)) => admit(socket, peer, server, tls),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                if last_complaint.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
-                    last_complaint = Some(Instant::now());
+                if complaints.is_due() {
                     tracing::warn!(
                         "cannot accept connections: {error}; closing idle ones. \
                          Raise the open-file limit (ulimit -n, or LimitNOFILE in systemd)"
                     );
                 }
-                (0..IDLE_CLOSED_PER_PAUSE).for_each(|_| server.close_idle.notify_one());
+                (0..IDLE_CLOSED_PER_PAUSE).for_each(|_| server.engine.close_idle.notify_one());
                 sleep(ACCEPT_PAUSE).await;
             }
         }
     }
+}
+
+fn admit(socket: TcpStream, peer: SocketAddr, server: &Arc<Server>, tls: Option<&Tls>) {
+    // This fails only for a peer that has gone, which the first read finds.
+    let _ = tune(&socket, &server.engine.settings.server);
+    let (server, peer) = (Arc::clone(server), peer.ip().to_canonical());
+    let Some(tls) = tls else {
+        return drop(tokio::spawn(connection::serve(server, socket, peer)));
+    };
+    let patience = server.engine.settings.server.header_timeout;
+    let handshake = Box::pin(timeout(patience, secure(socket, tls.acceptor.clone())));
+    tokio::spawn(async move {
+        match handshake.await {
+            Ok(Ok(socket)) => connection::serve(server, socket, peer).await,
+            Ok(Err(error)) => tracing::debug!(address = %peer, "no TLS session: {error}"),
+            Err(_) => {}
+        }
+    });
+}
+
+/// A peer that has vanished is given up on after twice `server.tcp_keepalive`.
+fn tune(socket: &TcpStream, server: &settings::Server) -> io::Result<()> {
+    let quiet = server.tcp_keepalive;
+    let interval = (quiet / KEEPALIVE_PROBES).max(Duration::from_secs(1));
+    let probes =
+        TcpKeepalive::new().with_time(quiet).with_interval(interval).with_retries(KEEPALIVE_PROBES);
+    socket.set_nodelay(true)?;
+    SockRef::from(socket).set_tcp_keepalive(&probes)?;
+    // No probes are sent while data is unacknowledged, which Linux would retry for 15 minutes.
+    #[cfg(target_os = "linux")]
+    SockRef::from(socket).set_tcp_user_timeout(Some(2 * quiet))?;
+    Ok(())
+}
+
+async fn secure(
+    mut socket: TcpStream,
+    acceptor: tokio_rustls::TlsAcceptor,
+) -> io::Result<Box<tokio_rustls::server::TlsStream<TcpStream>>> {
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    if first[0].is_ascii_alphabetic() {
+        connection::refuse_plain_text(&mut socket).await?;
+        socket.shutdown().await?;
+        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?;
+        return Err(io::Error::other("the peer spoke plain HTTP"));
+    }
+    Ok(Box::new(acceptor.accept(socket).await?))
 }

@@ -6,6 +6,8 @@
 
 mod call;
 mod connection;
+mod cors;
+mod forwarded;
 mod json;
 mod listener;
 mod poll;
@@ -15,6 +17,9 @@ mod request;
 mod router;
 #[cfg(test)]
 mod tests;
+mod tls;
 
+pub use connection::Server;
 pub use listener::serve;
-pub use router::router;
+pub use router::mountable as router;
+pub use tls::Tls;

@@ -51,7 +51,7 @@ impl Publish {
     }
 
     pub async fn commit(self, engine: &Engine) -> Reply {
-        let ids = match engine.log.publish(self.append).await {
+        let ids = match engine.publish(self.append).await {
             Ok(ids) => ids,
             Err(error) => return error.into(),
         };

@@ -9,58 +9,120 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::{Bytes, BytesMut};
 use hyper::body::{Frame, SizeHint};
-use longhold_protocol::ApiError;
+use longhold_protocol::{ApiError, Cursor, ErrorCode};
+use tokio::time::Instant;
+
+use crate::budget::Share;
+use crate::telemetry::RequestId;
 
 pub struct Reply {
     pub status: StatusCode,
-    /// The one header that some replies have besides the common ones.
-    extra: Option<(&'static str, u64)>,
+    pub kind: Kind,
     pub body: Body,
+    pub request_id: Option<RequestId>,
+    pub deadline: Option<Deadline>,
 }
 
+/// Decides the headers.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Json,
+    Error {
+        code: ErrorCode,
+        retry_after_ms: Option<u64>,
+    },
+    Page {
+        hold_ms: u64,
+    },
+    /// A page whose head goes out before its body is known.
+    BeatingPage {
+        hold_ms: u64,
+    },
+    EmptyPage {
+        hold_ms: u64,
+        cursor: Cursor,
+        delay_ms: u64,
+    },
+}
+
+/// When a reply that has not been written is dropped.
+#[derive(Clone, Copy)]
+pub struct Deadline(pub Instant);
+
 impl Reply {
+    pub fn new(status: StatusCode, kind: Kind, body: Body) -> Self {
+        Self { status, kind, body, request_id: None, deadline: None }
+    }
+
     pub fn json(status: u16, json: impl AsRef<[u8]>) -> Self {
         let mut body = Body::default();
         body.write(json.as_ref());
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Self { status, extra: None, body }
+        Self::new(status, Kind::Json, body)
     }
 
-    pub fn page(body: Body, hold_ms: u64) -> Self {
-        Self { status: StatusCode::OK, extra: Some(("x-long-poll-timeout-ms", hold_ms)), body }
+    /// A caller that was shed stays away for long, and its descriptor is needed meanwhile.
+    pub fn frees_connection(&self) -> bool {
+        matches!(self.kind, Kind::Error { code: ErrorCode::Overloaded, .. })
     }
 
     /// Lists the headers, apart from those that belong to the framing.
     pub fn headers(&self, mut add: impl FnMut(&'static str, &str)) {
-        add("content-type", "application/json");
+        if self.status != StatusCode::NO_CONTENT {
+            add("content-type", "application/json");
+        }
         add("cache-control", "no-store");
         add("x-content-type-options", "nosniff");
         if self.status == StatusCode::UNAUTHORIZED {
             add("www-authenticate", "Bearer");
         }
-        if let Some((name, number)) = self.extra {
-            add(name, itoa::Buffer::new().format(number));
+        if let Some(id) = &self.request_id {
+            id.with_text(|id| add("x-request-id", id));
         }
+        let mut number = itoa::Buffer::new();
+        let hold_ms = match self.kind {
+            Kind::Json | Kind::Error { retry_after_ms: None, .. } => return,
+            Kind::Error { retry_after_ms: Some(ms), .. } => {
+                return add("retry-after", number.format(ms.div_ceil(1000)));
+            }
+            Kind::Page { hold_ms } => hold_ms,
+            Kind::BeatingPage { hold_ms } => {
+                // nginx would keep the spaces from the proxies beyond it.
+                add("x-accel-buffering", "no");
+                hold_ms
+            }
+            Kind::EmptyPage { hold_ms, cursor, delay_ms } => {
+                add("longhold-cursor", &cursor.to_string());
+                add("longhold-next-poll-delay-ms", number.format(delay_ms));
+                hold_ms
+            }
+        };
+        add("x-long-poll-timeout-ms", number.format(hold_ms));
     }
 }
 
 impl From<ApiError> for Reply {
     fn from(error: ApiError) -> Self {
         let json = serde_json::to_vec(&error).expect("an error is plain strings and numbers");
-        let extra = error.retry_after_ms.map(|ms| ("retry-after", ms.div_ceil(1000)));
-        Self { extra, ..Self::json(error.code.status(), json) }
+        let kind = Kind::Error { code: error.code, retry_after_ms: error.retry_after_ms };
+        Self { kind, ..Self::json(error.code.status(), json) }
     }
 }
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let mut response = self.status.into_response();
-        self.headers(|name, value| {
-            let value = HeaderValue::from_str(value).expect("our header values are plain ASCII");
-            response.headers_mut().insert(HeaderName::from_static(name), value);
-        });
+        self.headers(|name, value| append_header(&mut response, name, value));
+        if let Some(deadline) = self.deadline {
+            response.extensions_mut().insert(deadline);
+        }
         response.map(|_| axum::body::Body::new(self.body))
     }
+}
+
+pub fn append_header(response: &mut Response, name: &'static str, value: &str) {
+    let value = HeaderValue::from_str(value).expect("our header values are plain ASCII");
+    response.headers_mut().append(HeaderName::from_static(name), value);
 }
 
 /// Bytes of the reply's own, with large shared pieces among them.
@@ -69,11 +131,13 @@ pub struct Body {
     pieces: VecDeque<Bytes>,
     /// Comes after the pieces. Most bodies have nothing else.
     last: BytesMut,
+    /// Given back once the body has been written or dropped.
+    pub share_of_budget: Option<Share>,
 }
 
 impl Body {
     pub fn with_capacity(own_bytes: usize) -> Self {
-        Self { pieces: VecDeque::new(), last: BytesMut::with_capacity(own_bytes) }
+        Self { last: BytesMut::with_capacity(own_bytes), ..Self::default() }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -88,8 +152,27 @@ impl Body {
         self.pieces.iter().map(|piece| &piece[..]).chain([&self.last[..]])
     }
 
+    /// hyper drops a body as soon as it has taken the last piece, so the share goes with that.
+    fn next_piece(&mut self) -> Bytes {
+        self.pieces.pop_front().unwrap_or_else(|| match self.share_of_budget.take() {
+            Some(_share) => Bytes::from_owner(LastPiece { bytes: self.last.split(), _share }),
+            None => self.last.split().freeze(),
+        })
+    }
+
     pub fn size(&self) -> usize {
         self.slices().map(<[u8]>::len).sum()
+    }
+}
+
+struct LastPiece {
+    bytes: BytesMut,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for LastPiece {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -101,8 +184,7 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = (!self.is_end_stream())
-            .then(|| self.pieces.pop_front().unwrap_or_else(|| self.last.split().freeze()));
+        let next = (!self.is_end_stream()).then(|| self.next_piece());
         Poll::Ready(next.map(|bytes| Ok(Frame::data(bytes))))
     }
 

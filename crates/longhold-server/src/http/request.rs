@@ -1,63 +1,108 @@
 //! A request as the routes see it, whichever way it came in.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use longhold_protocol::{ApiError, ErrorCode, InvalidValue, quoted};
 use percent_encoding::percent_decode_str;
 
+use super::forwarded::{Forwarded, is_trusted};
 use crate::auth::Credentials;
+use crate::hub::SharedSocket;
 use crate::intake::bad_request;
+use crate::settings;
 
 pub struct Request<'a> {
-    /// The path that an application has mounted the gateway under, or nothing.
+    /// The path that the gateway's routes are under, or nothing.
     pub mount: &'a str,
     pub query: &'a str,
     pub headers: Headers<'a>,
     pub body: &'a [u8],
+    pub link: Link,
+    /// How long its sign-in took, which counts against its hold.
+    pub waited: Duration,
+}
+
+/// The connection that a request came on.
+#[derive(Clone, Default)]
+pub struct Link {
+    pub peer: Option<IpAddr>,
+    pub socket: Option<Arc<SharedSocket>>,
 }
 
 /// The headers that the routes read.
 #[derive(Default)]
 pub struct Headers<'a> {
     pub credentials: Credentials<'a>,
+    /// Empty unless the peer is a trusted proxy.
+    pub forwarded: Forwarded<'a>,
     pub content_encoding: Option<&'a [u8]>,
     pub idempotency_key: Option<&'a [u8]>,
     pub last_event_id: Option<&'a [u8]>,
     pub long_poll_timeout: Option<&'a [u8]>,
     pub prefer: Vec<&'a [u8]>,
+    pub request_id: Option<&'a [u8]>,
+    pub user_agent: Option<&'a [u8]>,
     /// A header that came more than once, with different values.
     pub contradicted: Option<&'static str>,
 }
 
-impl<'a> FromIterator<(&'a str, &'a [u8])> for Headers<'a> {
-    fn from_iter<I: IntoIterator<Item = (&'a str, &'a [u8])>>(fields: I) -> Self {
+/// The longest name that is read.
+const NAME_BYTES_MAX: usize = "x-long-poll-timeout".len();
+
+impl<'a> Headers<'a> {
+    pub fn read(
+        fields: impl Iterator<Item = (&'a str, &'a [u8])>,
+        link: &Link,
+        server: &settings::Server,
+    ) -> Self {
         let mut headers = Self::default();
+        let is_from_proxy = link.peer.is_some_and(|peer| is_trusted(peer, server));
         for (name, value) in fields {
-            let known = [
-                ("Authorization", &mut headers.credentials.authorization),
-                ("Host", &mut headers.credentials.host),
-                ("Origin", &mut headers.credentials.origin),
-                ("Content-Encoding", &mut headers.content_encoding),
-                ("Idempotency-Key", &mut headers.idempotency_key),
-                ("Last-Event-ID", &mut headers.last_event_id),
-                ("X-Long-Poll-Timeout", &mut headers.long_poll_timeout),
-            ];
-            let value = value.trim_ascii();
-            match known.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-                Some((name, slot)) => {
-                    let earlier = slot.replace(value);
-                    if earlier.is_some_and(|earlier| earlier != value) {
-                        // The least, so that the order of the headers makes no difference.
-                        headers.contradicted = Some(headers.contradicted.unwrap_or(name).min(name));
-                    }
-                }
-                None if name.eq_ignore_ascii_case("Prefer") => headers.prefer.push(value),
-                None => {}
+            let mut lower = [0; NAME_BYTES_MAX];
+            if let Some(lower) = lower.get_mut(..name.len()) {
+                lower.copy_from_slice(name.as_bytes());
+                lower.make_ascii_lowercase();
+                headers.add(lower, value.trim_ascii(), is_from_proxy);
             }
         }
+        headers.credentials.forwarded_host = headers.forwarded.host();
         headers
+    }
+
+    fn add(&mut self, name: &[u8], value: &'a [u8], is_from_proxy: bool) {
+        let (name, slot) = match name {
+            b"authorization" => ("Authorization", &mut self.credentials.authorization),
+            b"host" => ("Host", &mut self.credentials.host),
+            b"origin" => ("Origin", &mut self.credentials.origin),
+            b"sec-fetch-site" => ("Sec-Fetch-Site", &mut self.credentials.fetch_site),
+            b"content-encoding" => ("Content-Encoding", &mut self.content_encoding),
+            b"idempotency-key" => ("Idempotency-Key", &mut self.idempotency_key),
+            b"last-event-id" => ("Last-Event-ID", &mut self.last_event_id),
+            b"x-long-poll-timeout" => ("X-Long-Poll-Timeout", &mut self.long_poll_timeout),
+            b"x-request-id" => return self.request_id = Some(value),
+            b"user-agent" => return self.user_agent = Some(value),
+            b"cookie" => return self.credentials.cookies.push(value),
+            b"prefer" => return self.prefer.push(value),
+            b"x-forwarded-for" if is_from_proxy => return self.forwarded.x_for.push(value),
+            b"x-forwarded-host" if is_from_proxy => return self.forwarded.x_host.push(value),
+            b"x-forwarded-prefix" if is_from_proxy => return self.forwarded.x_prefix.push(value),
+            b"forwarded" if is_from_proxy => return self.forwarded.standard.push(value),
+            _ => return,
+        };
+        if slot.replace(value).is_some_and(|earlier| earlier != value) {
+            // The least, so that the order of the headers makes no difference.
+            self.contradicted = Some(self.contradicted.unwrap_or(name).min(name));
+        }
+    }
+
+    pub fn check(&self) -> Result<(), ApiError> {
+        self.contradicted.map_or(Ok(()), |name| {
+            Err(bad_request(format!("{name} is given twice, differently; send it once")))
+        })
     }
 }
 

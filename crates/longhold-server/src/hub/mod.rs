@@ -10,8 +10,9 @@ use std::task::{Context, Poll, Waker};
 
 use longhold_protocol::{Cursor, Tenant};
 use slab::Slab;
+use tokio::time::Instant;
 
-pub use seats::Seats;
+pub use seats::{Guest, Seat, Seats, SharedSocket};
 
 use crate::store::{ChannelKey, Interest};
 
@@ -26,16 +27,29 @@ pub struct Hub {
     prefix_lengths: BTreeMap<usize, usize>,
 }
 
-#[derive(Default)]
 struct Waiter {
     waker: Option<Waker>,
-    /// Set by the first wake: nothing concerned this waiter up to here.
-    quiet_until: Option<Cursor>,
+    first_wake: Option<Wake>,
+    /// Whose it is, for [`Hub::wake_tagged`].
+    tags: [u32; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Wake {
+    /// Nothing concerned the waiter up to here.
+    quiet_until: Cursor,
+    at: Instant,
+}
+
+impl Wake {
+    fn now(quiet_until: Cursor) -> Self {
+        Self { quiet_until, at: Instant::now() }
+    }
 }
 
 impl Waiter {
-    fn wake(&mut self, quiet_until: Cursor) -> Option<Waker> {
-        self.quiet_until.get_or_insert(quiet_until);
+    fn wake(&mut self, wake: Wake) -> Option<Waker> {
+        self.first_wake.get_or_insert(wake);
         self.waker.take()
     }
 }
@@ -52,8 +66,8 @@ impl Wakeups {
 }
 
 impl Hub {
-    pub fn subscribe(&mut self, interest: &Interest) -> WaiterId {
-        let id = self.waiters.insert(Waiter::default());
+    pub fn subscribe(&mut self, interest: &Interest, tags: [u32; 2]) -> WaiterId {
+        let id = self.waiters.insert(Waiter { waker: None, first_wake: None, tags });
         for pattern in interest.channels.patterns() {
             self.subscriptions.insert((ChannelKey::of(&interest.tenant, pattern), id));
             if pattern.is_prefix() {
@@ -99,23 +113,35 @@ impl Hub {
         }
         keys.sort_unstable();
         keys.dedup();
+        let wake = Wake::now(old_head);
         for key in keys {
             let subscribed = self.subscriptions.range((key, 0)..=(key, usize::MAX));
-            wakers.extend(subscribed.filter_map(|&(_, id)| self.waiters[id].wake(old_head)));
+            wakers.extend(subscribed.filter_map(|&(_, id)| self.waiters[id].wake(wake)));
         }
         Wakeups(wakers)
     }
 
     /// For when anything may have happened after `old_head`.
     pub fn wake_all(&mut self, old_head: Cursor) -> Wakeups {
-        Wakeups(self.waiters.iter_mut().filter_map(|(_, waiter)| waiter.wake(old_head)).collect())
+        self.wake_where(old_head, |_| true)
     }
 
-    /// Ready if the waiter has been woken since its last `reset`.
-    pub fn poll_woken(&mut self, WaiterId(id): WaiterId, task: &Context) -> Poll<()> {
+    /// Looks at every waiter, which is far cheaper than waking every one.
+    pub fn wake_tagged(&mut self, tag: u32, head: Cursor) -> Wakeups {
+        self.wake_where(head, |waiter| waiter.tags.contains(&tag))
+    }
+
+    fn wake_where(&mut self, old_head: Cursor, is_meant: impl Fn(&Waiter) -> bool) -> Wakeups {
+        let wake = Wake::now(old_head);
+        let meant = self.waiters.iter_mut().filter(|(_, waiter)| is_meant(waiter));
+        Wakeups(meant.filter_map(|(_, waiter)| waiter.wake(wake)).collect())
+    }
+
+    /// Ready, with the time of the first wake, if there has been one since the last `reset`.
+    pub fn poll_woken(&mut self, WaiterId(id): WaiterId, task: &Context) -> Poll<Instant> {
         let waiter = &mut self.waiters[id];
-        if waiter.quiet_until.is_some() {
-            return Poll::Ready(());
+        if let Some(wake) = waiter.first_wake {
+            return Poll::Ready(wake.at);
         }
         waiter.waker.get_or_insert_with(|| task.waker().clone()).clone_from(task.waker());
         Poll::Pending
@@ -123,7 +149,7 @@ impl Hub {
 
     /// Forgets the waiter's wakes, and returns where the log ended before the first of them.
     pub fn reset(&mut self, WaiterId(id): WaiterId) -> Option<Cursor> {
-        self.waiters[id].quiet_until.take()
+        self.waiters[id].first_wake.take().map(|wake| wake.quiet_until)
     }
 
     #[cfg(test)]
@@ -150,7 +176,8 @@ mod tests {
             (interest("other", "*"), false),
         ];
         let mut hub = Hub::default();
-        let ids: Vec<_> = cases.iter().map(|(interest, _)| hub.subscribe(interest)).collect();
+        let ids: Vec<_> =
+            cases.iter().map(|(interest, _)| hub.subscribe(interest, [0; 2])).collect();
         let (first, second) = (Cursor::from_parts(1, 0), Cursor::from_parts(2, 0));
         for head in [first, second] {
             hub.wake([(&"acme".parse().unwrap(), "tickets:é")].into_iter(), head).send();

@@ -3,74 +3,122 @@
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use longhold_protocol::{ApiError, ErrorCode, Tenant};
 use parking_lot::Mutex;
 
-use crate::policy::retry;
-use crate::settings::Limits;
+use crate::Settings;
+use crate::policy::{pressure, retry};
+use crate::settings::{Limits, Pressure};
+use crate::telemetry::{Metrics, Shed};
 
-#[derive(Default)]
-pub struct Seats(Mutex<Counts>);
+pub struct Seats {
+    counts: Mutex<Counts>,
+    limits: Limits,
+    sockets: usize,
+    pressure: Pressure,
+    metrics: Arc<Metrics>,
+}
 
 #[derive(Default)]
 struct Counts {
     total: usize,
+    /// Connections with a poll parked on them.
+    sockets: usize,
     by_tenant: HashMap<Tenant, usize>,
     by_user: HashMap<(Tenant, Arc<str>), usize>,
 }
 
+/// Counts the polls parked on an HTTP/2 connection, which need only one descriptor in all.
+#[derive(Default)]
+pub struct SharedSocket(AtomicUsize);
+
+/// Whoever wants a seat.
+pub trait Guest {
+    fn tenant(&self) -> &Tenant;
+    fn user(&self) -> Option<&Arc<str>>;
+    /// `None` for a connection that carries one request at a time.
+    fn socket(&self) -> Option<&SharedSocket>;
+}
+
 #[must_use = "dropping this frees the seat"]
-pub struct Seat<'a> {
+pub struct Seat<'a, G: Guest> {
     seats: &'a Seats,
-    tenant: &'a Tenant,
-    user: Option<&'a Arc<str>>,
+    guest: &'a G,
 }
 
 impl Seats {
-    pub fn take<'a>(
-        &'a self,
-        tenant: &'a Tenant,
-        user: Option<&'a Arc<str>>,
-        limits: &Limits,
-    ) -> Result<Seat<'a>, ApiError> {
-        let user_key = user.map(|user| (tenant.clone(), Arc::clone(user)));
-        let counts = &mut *self.0.lock();
+    pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Self {
+        Self {
+            counts: Mutex::default(),
+            limits: settings.limits.clone(),
+            sockets: settings.sockets,
+            pressure: settings.pressure.clone(),
+            metrics,
+        }
+    }
+
+    pub fn take<'a, G: Guest>(&'a self, guest: &'a G) -> Result<Seat<'a, G>, ApiError> {
+        let (tenant, limits) = (guest.tenant(), &self.limits);
+        let user_key = guest.user().map(|user| (tenant.clone(), Arc::clone(user)));
+        let counts = &mut *self.counts.lock();
         let of_user = user_key.as_ref().and_then(|key| counts.by_user.get(key));
         if of_user >= Some(&limits.waiters_per_user) {
+            self.metrics.shed(Shed::UserWaiters);
             return Err(too_many("user", limits.waiters_per_user));
         }
         if counts.by_tenant.get(tenant) >= Some(&limits.waiters_per_tenant) {
+            self.metrics.shed(Shed::TenantWaiters);
             return Err(too_many("tenant", limits.waiters_per_tenant));
         }
-        if counts.total >= limits.waiters {
-            let message = format!(
-                "the gateway holds its limit of {} polls (limits.waiters); try again later",
-                limits.waiters
-            );
-            return Err(retry::later(ErrorCode::Overloaded, message, retry::WHEN_FULL));
+        if pressure::should_shed(&self.pressure, self.occupancy_of(counts, guest.socket())) {
+            self.metrics.shed(Shed::Waiters);
+            let message = "the gateway has no room to hold another poll (limits.waiters, or its \
+                           open-file limit); try again later";
+            let window = self.pressure.retry_min..self.pressure.retry_max;
+            return Err(retry::later(ErrorCode::Overloaded, message, window));
         }
         counts.total += 1;
+        if guest.socket().is_none_or(|shared| shared.0.fetch_add(1, Relaxed) == 0) {
+            counts.sockets += 1;
+        }
         *counts.by_tenant.entry(tenant.clone()).or_default() += 1;
         if let Some(key) = user_key {
             *counts.by_user.entry(key).or_default() += 1;
         }
-        Ok(Seat { seats: self, tenant, user })
+        Ok(Seat { seats: self, guest })
     }
 
     pub fn taken(&self) -> usize {
-        self.0.lock().total
+        self.counts.lock().total
+    }
+
+    /// The share in use of whatever a new poll on `socket` would need.
+    pub fn occupancy(&self, socket: Option<&SharedSocket>) -> f64 {
+        self.occupancy_of(&self.counts.lock(), socket)
+    }
+
+    fn occupancy_of(&self, counts: &Counts, socket: Option<&SharedSocket>) -> f64 {
+        let seats = counts.total as f64 / self.limits.waiters as f64;
+        if socket.is_some_and(|shared| shared.0.load(Relaxed) > 0) {
+            return seats;
+        }
+        seats.max(counts.sockets as f64 / self.sockets as f64)
     }
 }
 
-impl Drop for Seat<'_> {
+impl<G: Guest> Drop for Seat<'_, G> {
     fn drop(&mut self) {
-        let counts = &mut *self.seats.0.lock();
+        let (counts, guest) = (&mut *self.seats.counts.lock(), self.guest);
         counts.total -= 1;
-        count_down(&mut counts.by_tenant, self.tenant.clone());
-        if let Some(user) = self.user {
-            count_down(&mut counts.by_user, (self.tenant.clone(), Arc::clone(user)));
+        if guest.socket().is_none_or(|shared| shared.0.fetch_sub(1, Relaxed) == 1) {
+            counts.sockets -= 1;
+        }
+        count_down(&mut counts.by_tenant, guest.tenant().clone());
+        if let Some(user) = guest.user() {
+            count_down(&mut counts.by_user, (guest.tenant().clone(), Arc::clone(user)));
         }
     }
 }

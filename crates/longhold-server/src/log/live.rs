@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::hub::{Hub, Wakeups};
-use crate::store::{History, Record, Ring, View};
+use crate::store::{History, Record, Ring, Size, View};
 
 pub struct Live {
     pub history: History,
@@ -14,12 +14,14 @@ pub struct Live {
     pub tail: Ring,
     pub hub: Hub,
     pub tail_bytes: usize,
+    /// As of the last look at the store.
+    pub size: Size,
 }
 
 impl Live {
     pub fn new(view: View, tail_bytes: usize) -> Self {
         let tail = tail_of(view.records, &view.history);
-        Self { history: view.history, tail, hub: Hub::default(), tail_bytes }
+        Self { history: view.history, tail, hub: Hub::default(), tail_bytes, size: view.size }
     }
 
     /// Whether `count` events that end at `head` are exactly the ones that come next.
@@ -40,7 +42,7 @@ impl Live {
     }
 
     /// Takes over the store's state, which may be trimmed, ahead, or another history altogether.
-    pub fn adopt(&mut self, View { history, records }: View) -> Wakeups {
+    pub fn adopt(&mut self, View { history, records, size }: View) -> Wakeups {
         let continues = history.contains(self.history.head_cursor())
             && self.is_followed_by(records.len(), history.head);
         let wakeups = if continues {
@@ -50,7 +52,7 @@ impl Live {
             self.wake_all()
         };
         self.tail.drop_oldest_while(|tail| tail.base() < history.trimmed);
-        self.history = history;
+        (self.history, self.size) = (history, size);
         wakeups
     }
 

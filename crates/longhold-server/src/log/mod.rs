@@ -1,6 +1,6 @@
 //! The log: one order of events, written in groups and read through one kind of reader.
 
-mod backlog;
+mod health;
 mod live;
 mod reader;
 #[cfg(test)]
@@ -8,32 +8,34 @@ mod tests;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use longhold_protocol::{After, ApiError, Cursor, ErrorCode};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
 
-use backlog::Backlog;
+use health::Health;
 use live::Live;
 pub use reader::{Page, Reader};
 use writer::{Job, Task, Writer};
 
 use crate::Settings;
 use crate::clock::Clock;
+use crate::merge::Merger;
+use crate::policy::breaker::Phase;
 use crate::policy::retry;
-use crate::store::{Append, Interest, Outcome, Store, StoreError};
+use crate::store::{
+    Append, Interest, Outcome, PageLimit, Query, ReadError, Revocation, Scan, Size, Store,
+    StoreError,
+};
+use crate::telemetry::{Metrics, Shed};
 
-/// How long a request waits for the store before it is answered with 503.
-const STORE_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a job takes of `limits.queue_bytes` besides its events.
 const JOB_BYTES: u64 = 256;
 
 pub struct Log {
     shared: Arc<Shared>,
-    backlog: Backlog,
+    /// By a query without its `through`: a page that ends a little earlier serves just as well.
+    store_reads: Merger<(Interest, Option<Cursor>, PageLimit), Result<Scan, ReadError>>,
     /// Bounded by `queue_room`.
     jobs: mpsc::UnboundedSender<Job>,
     queue_room: Arc<Semaphore>,
@@ -44,7 +46,8 @@ pub struct Log {
 struct Shared {
     store: Arc<dyn Store>,
     live: Mutex<Live>,
-    store_answers: AtomicBool,
+    health: Health,
+    metrics: Arc<Metrics>,
 }
 
 /// The id of a publish's first event, and the number of events.
@@ -66,16 +69,18 @@ impl Log {
         store: Arc<dyn Store>,
         settings: &Settings,
         clock: Clock,
+        metrics: Arc<Metrics>,
     ) -> Result<Self, StoreError> {
         let limits = &settings.limits;
         let live =
             Mutex::new(Live::new(store.view(0, limits.tail_bytes).await?, limits.tail_bytes));
-        let shared = Arc::new(Shared { store, live, store_answers: AtomicBool::new(true) });
+        let health = Health::new(&settings.breaker, Arc::clone(&metrics));
+        let shared = Arc::new(Shared { store, live, health, metrics });
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(Writer::new(Arc::clone(&shared), settings, clock).run(queue));
         Ok(Self {
             shared,
-            backlog: Backlog::default(),
+            store_reads: Merger::default(),
             jobs,
             queue_room: Arc::new(Semaphore::new(limits.queue_bytes)),
             queue_bytes: limits.queue_bytes,
@@ -88,7 +93,7 @@ impl Log {
         let (count, bytes) = (append.events.len(), append.bytes());
         let (reply, outcome) = oneshot::channel();
         self.enqueue(Task::Append(append, reply), bytes)?;
-        match answer(outcome).await? {
+        match self.answer(outcome).await? {
             Outcome::Stored(first) => Ok(Ids { first, count }),
             Outcome::KeyConflict => Err(ApiError::new(
                 ErrorCode::IdempotencyConflict,
@@ -98,17 +103,55 @@ impl Log {
         }
     }
 
+    /// Returns once the revocation is durable. It is tried even while the breaker is open.
+    pub async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), ApiError> {
+        let Shared { store, health, .. } = &*self.shared;
+        let stored = health.in_time(store.revoke(revocation, cutoff_ms)).await.flatten();
+        stored.map_err(|error| {
+            let message = format!(
+                "the revocation is in force, but was not stored ({error}) and would not outlive \
+                 a restart; send it again"
+            );
+            retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
+        })
+    }
+
     /// Subscribes first, so that nothing appended from now on can slip past the reader.
-    pub fn reader<'a>(&'a self, interest: &'a Interest, after: After) -> Reader<'a> {
-        Reader::new(self, interest, after)
+    /// `tags` are for [`Self::wake_tagged`].
+    pub fn reader<'a>(
+        &'a self,
+        interest: &'a Interest,
+        after: After,
+        tags: [u32; 2],
+    ) -> Reader<'a> {
+        Reader::new(self, interest, after, tags)
     }
 
     pub fn head(&self) -> Cursor {
         self.shared.live.lock().history.head_cursor()
     }
 
+    /// How many events are kept, and their size.
+    pub fn size(&self) -> (u64, Size) {
+        let live = self.shared.live.lock();
+        (live.history.head - live.history.trimmed, live.size)
+    }
+
     pub fn store_answers(&self) -> bool {
-        self.shared.store_answers.load(Ordering::Relaxed) && !self.jobs.is_closed()
+        self.shared.health.is_usable() && !self.jobs.is_closed()
+    }
+
+    pub fn breaker(&self) -> Phase {
+        self.shared.health.phase()
+    }
+
+    /// Makes the waiting readers that have this tag look again.
+    pub fn wake_tagged(&self, tag: u32) {
+        let wakeups = {
+            let live = &mut *self.shared.live.lock();
+            live.hub.wake_tagged(tag, live.history.head_cursor())
+        };
+        wakeups.send();
     }
 
     /// Makes every waiting reader look again.
@@ -128,31 +171,48 @@ impl Log {
     async fn refresh(&self) -> Result<(), ApiError> {
         let (reply, done) = oneshot::channel();
         self.enqueue(Task::Refresh(reply), 0)?;
-        answer(done).await
+        self.answer(done).await
+    }
+
+    /// Identical reads share one trip to the store.
+    async fn read_store(&self, query: Query) -> Result<Scan, ReadError> {
+        let Shared { store, health, .. } = &*self.shared;
+        let question = (query.interest.clone(), query.after, query.limit);
+        let read = async {
+            let scan = store.read(query).await;
+            health.record(if let Err(ReadError::Store(error)) = &scan {
+                Some(error)
+            } else {
+                None
+            });
+            scan
+        };
+        health.in_time(self.store_reads.ask(question, read)).await?
     }
 
     fn enqueue(&self, task: Task, bytes: u64) -> Result<(), ApiError> {
+        self.shared.health.admit()?;
         // A publish larger than the whole queue goes through when the queue is empty.
         let needed = (bytes + JOB_BYTES).min(self.queue_bytes as u64) as u32;
         let room = Arc::clone(&self.queue_room).try_acquire_many_owned(needed).map_err(|_| {
+            self.shared.metrics.shed(Shed::Queue);
             let message = "requests are arriving faster than the store takes them \
                            (limits.queue_bytes); nothing was stored, so try again shortly";
             retry::later(ErrorCode::Overloaded, message, retry::SOON)
         })?;
         self.jobs.send(Job::Run(task, room)).map_err(|_| closed())
     }
-}
 
-async fn answer<T>(reply: oneshot::Receiver<Result<T, StoreError>>) -> Result<T, ApiError> {
-    match timeout(STORE_TIMEOUT, reply).await {
-        Ok(Ok(outcome)) => outcome.map_err(|error| unavailable(&error)),
-        Ok(Err(_)) => Err(closed()),
-        Err(_) => Err(unavailable(&too_slow())),
+    async fn answer<T>(
+        &self,
+        reply: oneshot::Receiver<Result<T, StoreError>>,
+    ) -> Result<T, ApiError> {
+        match self.shared.health.in_time(reply).await {
+            Ok(Ok(Ok(outcome))) => Ok(outcome),
+            Ok(Ok(Err(error))) | Err(error) => Err(unavailable(&error)),
+            Ok(Err(_)) => Err(closed()),
+        }
     }
-}
-
-fn too_slow() -> StoreError {
-    StoreError::Failed(format!("no answer in {STORE_TIMEOUT:?}"))
 }
 
 fn unavailable(error: &StoreError) -> ApiError {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 
 use longhold_protocol::{After, ApiError, Cursor, ErrorCode, ExpiryReason};
+use tokio::time::Instant;
 
 use super::{Log, unavailable};
 use crate::hub::WaiterId;
@@ -46,8 +47,8 @@ enum Step {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(log: &'a Log, interest: &'a Interest, after: After) -> Self {
-        let id = log.shared.live.lock().hub.subscribe(interest);
+    pub(super) fn new(log: &'a Log, interest: &'a Interest, after: After, tags: [u32; 2]) -> Self {
+        let id = log.shared.live.lock().hub.subscribe(interest, tags);
         let place = match after {
             After::Cursor(cursor) => Place::After(cursor),
             After::Now => Place::CaughtUp,
@@ -65,8 +66,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Ends once there may be something new since the last read.
-    pub fn woken(&self) -> impl Future<Output = ()> {
+    /// Ends once there may be something new since the last read, with the time that it came.
+    pub fn woken(&self) -> impl Future<Output = Instant> {
         poll_fn(|task| self.log.shared.live.lock().hub.poll_woken(self.id, task))
     }
 
@@ -123,7 +124,8 @@ impl<'a> Reader<'a> {
         limit: PageLimit,
     ) -> Result<Page, ApiError> {
         let query = Query { interest: self.interest.clone(), after, through: head, limit };
-        let scan = match self.log.backlog.read(&*self.log.shared.store, query).await {
+        self.log.shared.health.admit()?;
+        let scan = match self.log.read_store(query).await {
             Ok(scan) => scan,
             Err(ReadError::Expired(reason)) => return Err(expired(reason)),
             Err(ReadError::Store(error)) => return Err(unavailable(&error)),
@@ -141,6 +143,21 @@ impl Page {
         if !self.scan.records.is_empty() {
             self.scan.records.clear();
             self.scan.through = self.scan.after;
+            self.more = true;
+        }
+    }
+
+    /// Keeps the events that fit in `bytes`, and always the first.
+    pub fn shorten(&mut self, bytes: usize) {
+        let mut total = 0;
+        let fitting = self.scan.records.iter().take_while(|record| {
+            total += record.json().len();
+            total <= bytes
+        });
+        let kept = fitting.count().max(1);
+        if kept < self.scan.records.len() {
+            self.scan.records.truncate(kept);
+            self.scan.through = self.scan.records[kept - 1].id();
             self.more = true;
         }
     }

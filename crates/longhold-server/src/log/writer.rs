@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
@@ -11,15 +10,14 @@ use tokio::time::{Instant, sleep};
 use super::Shared;
 use crate::Settings;
 use crate::clock::Clock;
-use crate::store::{Append, Commit, Outcome, Retention, StoreError};
+use crate::store::{Append, Commit, Outcome, Retention, Size, StoreError};
+use crate::telemetry::Complaints;
 
 /// A group closes once it has this much, so that no publish waits behind a huge commit.
 const GROUP_EVENTS: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
 /// Often enough to enforce any retention within a second.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
-/// A store that keeps failing is logged no more often than this.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
@@ -76,17 +74,18 @@ pub struct Writer {
     clock: Clock,
     keep_age: Duration,
     keep_bytes: u64,
-    last_complaint: Option<Instant>,
+    complaints: Complaints,
 }
 
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, settings: &Settings, clock: Clock) -> Self {
         let (keep_age, keep_bytes) = (settings.retention.age, settings.retention_bytes());
-        Self { shared, clock, keep_age, keep_bytes, last_complaint: None }
+        Self { shared, clock, keep_age, keep_bytes, complaints: Complaints::default() }
     }
 
     /// Runs until told to close, or until the log is dropped.
     pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        self.announce_overdue();
         let mut upkeep = pin!(sleep(Duration::ZERO));
         loop {
             tokio::select! {
@@ -110,6 +109,20 @@ impl Writer {
         self.shared.store.close().await;
     }
 
+    /// An old backup, or a mistyped setting, loses its events at once. That should leave a trace.
+    fn announce_overdue(&self) {
+        let Size { bytes, oldest_ms } = self.shared.live.lock().size;
+        let age = oldest_ms.map(|ms| Duration::from_millis(self.clock.now_ms().saturating_sub(ms)));
+        if age >= Some(self.keep_age) {
+            tracing::info!("removing the events that are older than retention.age");
+        }
+        if bytes > self.keep_bytes {
+            tracing::info!(
+                "removing the oldest events, to bring {bytes} bytes under retention.bytes"
+            );
+        }
+    }
+
     // A reply that cannot be sent has lost its caller, who needs none.
     async fn serve(&mut self, group: Group) {
         if !group.appends.is_empty() {
@@ -122,6 +135,7 @@ impl Writer {
         }
         if !group.refreshers.is_empty() {
             let done = self.follow_store().await;
+            self.shared.health.record(done.as_ref().err());
             for refresher in group.refreshers {
                 let _ = refresher.send(done.clone());
             }
@@ -130,9 +144,11 @@ impl Writer {
 
     async fn commit(&mut self, appends: Vec<Append>) -> Result<Vec<Outcome>, StoreError> {
         let committed = self.shared.store.append(appends, self.clock.now_ms()).await;
+        self.shared.health.record(committed.as_ref().err());
         // If a failed commit went through after all, the next commit or upkeep finds it.
         let Commit { outcomes, records, head } =
             committed.inspect_err(|error| self.complain("publishes are failing", error))?;
+        self.shared.metrics.published.inc_by(records.len() as u64);
         let wakeups = {
             let mut live = self.shared.live.lock();
             live.is_followed_by(records.len(), head).then(|| live.extend(records))
@@ -159,16 +175,15 @@ impl Writer {
             (live.history.head, live.tail_bytes)
         };
         let view = self.shared.store.view(head, tail_bytes).await;
-        self.shared.store_answers.store(view.is_ok(), Ordering::Relaxed);
+        self.shared.health.set_readable(view.is_ok());
         let view = view.inspect_err(|error| self.complain("the store cannot be read", error))?;
         let wakeups = self.shared.live.lock().adopt(view);
         wakeups.send();
         Ok(())
     }
 
-    fn complain(&mut self, what: &str, error: &StoreError) {
-        if self.last_complaint.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
-            self.last_complaint = Some(Instant::now());
+    fn complain(&self, what: &str, error: &StoreError) {
+        if self.complaints.is_due() {
             tracing::error!("{what}: {error}");
         }
     }

@@ -1,24 +1,29 @@
 //! When a client that was turned away should return.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use longhold_protocol::{ApiError, ErrorCode};
 
-/// Milliseconds, for a fault that is likely to pass quickly.
-pub const SOON: Range<u64> = 1000..3000;
-/// Milliseconds, for a gateway with no seat left: seats free up only as holds end.
-pub const WHEN_FULL: Range<u64> = 5000..15_000;
-/// Milliseconds, for polls that a shutdown ends all at once.
-pub const AFTER_DRAIN: Range<u64> = 250..2000;
+use crate::clock::millis;
+
+/// For a fault that is likely to pass quickly.
+pub const SOON: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(3);
 
 /// Spreads clients that were turned away together, so that they do not return together.
-pub fn spread(window: Range<u64>, roll: f64) -> u64 {
-    window.start + ((window.end - window.start) as f64 * roll) as u64
+pub fn spread(window: Range<Duration>, roll: f64) -> Duration {
+    window.start + window.end.saturating_sub(window.start).mul_f64(roll)
+}
+
+/// From `wait` to half as long again.
+pub fn not_before(wait: Duration) -> Range<Duration> {
+    let wait = wait + Duration::from_millis(1);
+    wait..wait + wait / 2
 }
 
 /// An error that says to come back at a random time in `window`.
-pub fn later(code: ErrorCode, message: impl Into<String>, window: Range<u64>) -> ApiError {
+pub fn later(code: ErrorCode, message: impl Into<String>, window: Range<Duration>) -> ApiError {
     let mut error = ApiError::new(code, message);
-    error.retry_after_ms = Some(spread(window, fastrand::f64()));
+    error.retry_after_ms = Some(millis(spread(window, fastrand::f64())));
     error
 }

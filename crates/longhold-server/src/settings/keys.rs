@@ -1,53 +1,17 @@
-//! The name of every setting, and how its text is read. Flags, variables and the file all
-//! come through here.
+//! Finding a setting by its name. Flags, variables and the file all come through here.
+
+use std::cmp::Reverse;
 
 use longhold_protocol::quoted;
 
-use super::values::{Parsed, address, count, duration, flag, folder, size, store_kind, url};
-use super::{KIB, MIB, Settings};
+use super::Settings;
+use super::table::{KEYS, Setter};
+use super::values::Parsed;
 use crate::Error;
 
-type Setter = fn(&mut Settings, &str) -> Parsed<()>;
-
-/// Each setting is named after its field.
-macro_rules! keys {
-    ($text:ident; $($section:ident . $key:ident = $value:expr;)+) => {
-        &[$((concat!(stringify!($section), ".", stringify!($key)), |settings, $text| {
-            settings.$section.$key = $value;
-            Ok(())
-        })),+]
-    };
-}
-
-const KEYS: &[(&str, Setter)] = keys! { text;
-    server.listen = address(text)?;
-    server.threads = Some(count(text, 1..=1024)?);
-    server.header_timeout = duration(text, "1ms", "1h")?;
-    server.body_timeout = duration(text, "1ms", "1h")?;
-    server.write_timeout = duration(text, "1ms", "1h")?;
-    server.idle_timeout = duration(text, "1s", "24h")?;
-    store.kind = store_kind(text)?;
-    store.data = folder(text)?;
-    auth.enabled = flag(text)?;
-    auth.secret = Some(text.parse()?);
-    hold.base = duration(text, "1ms", "1h")?;
-    hold.jitter = duration(text, "0s", "1h")?;
-    hold.max = duration(text, "1ms", "1h")?;
-    limits.waiters = count(text, 1..=100_000_000)?;
-    limits.waiters_per_user = count(text, 1..=100_000_000)?;
-    limits.waiters_per_tenant = count(text, 1..=100_000_000)?;
-    limits.channels_per_poll = count(text, 1..=100_000)?;
-    limits.event_bytes = size(text, 1..=16 * MIB)?;
-    limits.batch_events = count(text, 1..=100_000)?;
-    limits.batch_bytes = size(text, KIB..=256 * MIB)?;
-    limits.header_bytes = size(text, KIB..=MIB)?;
-    limits.reply_bytes = size(text, 1..=256 * MIB)?;
-    limits.queue_bytes = size(text, KIB..=1024 * MIB)?;
-    limits.tail_bytes = size(text, 0..=usize::MAX)?;
-    retention.age = duration(text, "1ms", "100years")?;
-    retention.bytes = Some(size(text, 1..=usize::MAX)? as u64);
-    retention.snapshot_url = Some(url(text)?);
-};
+const NEAR_LETTERS: usize = 3;
+/// These take several values, separated by commas or in a TOML array.
+const LISTS: [&str; 3] = ["server.trusted_proxies", "cors.origins", "auth.audience"];
 
 impl Settings {
     /// Sets one setting from its text, as in `set("hold.base", "20s")`.
@@ -70,6 +34,10 @@ pub(super) fn is_known(key: &str) -> bool {
     find(key).is_some()
 }
 
+pub(super) fn is_list(key: &str) -> bool {
+    LISTS.contains(&key)
+}
+
 fn find(key: &str) -> Option<(&'static str, Setter)> {
     let key = key.replace('-', "_");
     KEYS.iter().copied().find(|(name, _)| name.eq_ignore_ascii_case(&key))
@@ -86,7 +54,11 @@ pub(super) fn nearest(key: &str) -> &'static str {
     let distance = |name: &&str| {
         let whole = strsim::damerau_levenshtein(name, &key);
         let moved = 1 + 2 * strsim::damerau_levenshtein(&last_part(name), &last_part(&key));
-        whole.min(moved)
+        let is_shared = |word: &&str| name.split(['.', '_']).any(|own| own == *word);
+        let shared = key.split(['.', '_']).filter(is_shared).count();
+        // Among names that are all far off, a word in common says more than letters do.
+        let letters = whole.min(moved);
+        (letters.min(NEAR_LETTERS + 1), Reverse(shared), letters)
     };
     names().min_by_key(distance).unwrap_or_default()
 }

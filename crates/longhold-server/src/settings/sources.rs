@@ -1,24 +1,22 @@
 //! Settings from a TOML file and from the environment.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use longhold_protocol::decode_text;
+use strsim::damerau_levenshtein;
 use toml::{Table, Value};
 
 use super::values::Parsed;
-use super::{MIB, Settings, keys};
-use crate::Error;
+use super::{Settings, keys};
+use crate::{Error, files};
 
-const FILE_BYTES_MAX: usize = MIB;
 const PREFIX: &str = "LONGHOLD_";
 
 impl Settings {
     /// Applies a TOML file, in UTF-8 or, with a byte order mark, UTF-16.
     pub fn read_file(&mut self, path: &Path) -> Result<&mut Self, Error> {
-        read_text(path)
+        files::read_text(path)
+            .map_err(|cause| format!("cannot read the settings file: {cause}"))
             .and_then(|text| self.apply_toml(&text))
             .map_err(|fault| Error::Settings(format!("{}: {fault}", path.display())))?;
         Ok(self)
@@ -61,7 +59,7 @@ impl Settings {
             if keys::is_known(&key) {
                 let value = value.to_str().ok_or_else(|| format!("{name} is not UTF-8"))?;
                 self.apply(&key, value).map_err(|fault| format!("{name}: {fault}"))?;
-            } else if looks_like_a_setting(&key) {
+            } else if looks_like_a_setting(&key, &value.to_string_lossy()) {
                 let meant = keys::nearest(&key).replace('.', "_").to_ascii_uppercase();
                 return Err(format!("unknown setting {name}; did you mean {PREFIX}{meant}?"));
             }
@@ -70,28 +68,17 @@ impl Settings {
     }
 }
 
-/// Other things share the prefix: `LONGHOLD_URL`, a script's own `LONGHOLD_BIN`, and the
+/// Other things share the prefix: `LONGHOLD_URL`, a script's own `LONGHOLD_ADMIN_TOKEN`, and the
 /// `LONGHOLD_SERVICE_HOST` and `LONGHOLD_PORT_…` that Kubernetes sets for a service of that name.
-fn looks_like_a_setting(key: &str) -> bool {
-    match key.split_once('.') {
-        Some((section, rest)) => {
-            let from_kubernetes = |word: &str| matches!(word, "service" | "port");
-            !from_kubernetes(section) && !rest.split('_').any(from_kubernetes)
-        }
-        None => keys::names().any(|name| name.split('.').any(|part| part == key)),
-    }
-}
-
-fn read_text(path: &Path) -> Parsed<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| format!("cannot read the settings file: {cause}"))?;
-    if bytes.len() > FILE_BYTES_MAX {
-        return Err("this is over 1 MiB, too large for a settings file; check the path".into());
-    }
-    let text = decode_text(&bytes).ok_or("this is not UTF-8 text; save the file as UTF-8")?;
-    Ok(text.into_owned())
+fn looks_like_a_setting(key: &str, value: &str) -> bool {
+    let words: Vec<_> = key.split(['.', '_']).collect();
+    let is_from_kubernetes = value.starts_with("tcp://")
+        || words.iter().any(|word| matches!(*word, "service" | "tcp" | "udp"));
+    let is_ours = |word: &&str| {
+        let mut parts = keys::names().flat_map(|name| name.split('.'));
+        parts.any(|part| part == *word || (part.len() > 3 && damerau_levenshtein(part, word) == 1))
+    };
+    !is_from_kubernetes && words.last() != Some(&"token") && words.iter().any(is_ours)
 }
 
 fn value_text(key: &str, value: &Value) -> Parsed<String> {
@@ -100,6 +87,10 @@ fn value_text(key: &str, value: &Value) -> Parsed<String> {
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(number.to_string()),
         Value::Boolean(flag) => Ok(flag.to_string()),
+        Value::Array(items) if keys::is_list(key) && items.iter().all(Value::is_str) => {
+            Ok(items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(","))
+        }
+        _ if keys::is_list(key) => Err(format!("{key}: expected a list like [\"a\", \"b\"]")),
         _ if !keys::is_known(key) => Err(keys::unknown(key)),
         other => Err(format!("{key}: expected one value, found this {}", other.type_str())),
     }

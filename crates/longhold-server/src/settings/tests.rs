@@ -44,7 +44,7 @@ fn a_fault_in_the_file_is_named_with_its_remedy() {
         ("[hold]\nbase = ['1s']", "expected one value"),
         ("[hold]\nbase = '1s'\nBase = '2s'", "hold.base is set twice"),
         ("[retention]\nage = '1M'", "minutes or months"),
-        ("[retention]\nbytes = 0", "at least 1 B"),
+        ("[retention]\nbytes = 10", "at least 1.0 KiB"),
         ("[retention]\nbytes = '-5GiB'", "expected a size"),
         ("[retention]\nsnapshot_url = 'javascript:x'", "a URL that starts with"),
         ("[limits]\nwaiters = 0", "a whole number from 1"),

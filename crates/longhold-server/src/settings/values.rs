@@ -1,6 +1,5 @@
 //! Reading each kind of value from text.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -12,12 +11,12 @@ use longhold_protocol::quoted;
 use super::{Secret, StoreKind};
 
 const SECRET_BYTES_MIN: usize = 32;
-const URL_BYTES_MAX: usize = 2048;
+const LIST_ITEMS_MAX: usize = 1000;
 
 /// The error says what is wrong with the value, and what would be right.
 pub type Parsed<T> = Result<T, String>;
 
-fn expected(text: &str, what: &str) -> String {
+pub fn expected(text: &str, what: &str) -> String {
     format!("expected {what}, found {}", quoted(text))
 }
 
@@ -61,13 +60,42 @@ pub fn flag(text: &str) -> Parsed<bool> {
     }
 }
 
-pub fn address(text: &str) -> Parsed<SocketAddr> {
-    if let Ok(port) = text.trim().parse::<u16>() {
-        return Ok((Ipv4Addr::LOCALHOST, port).into());
+/// A part of a whole, as `0.8` or `80%`.
+pub fn fraction(text: &str) -> Parsed<f64> {
+    let number = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse::<f64>().map(|percent| percent / 100.0),
+        None => text.trim().parse(),
+    };
+    let number = number.ok().filter(|number| (0.0..=1.0).contains(number));
+    number.ok_or_else(|| expected(text, "a fraction from 0 to 1, or a percentage such as 80%"))
+}
+
+pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, value)| *value).ok_or_else(|| expected(text, &format!("one of {}", names())))
+}
+
+pub fn list<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
+    let items = text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty());
+    let items = items.map(item).collect::<Parsed<Vec<_>>>()?;
+    if items.len() > LIST_ITEMS_MAX {
+        return Err(format!("the list has more than {LIST_ITEMS_MAX} items; shorten it"));
     }
-    let found = text.trim().to_socket_addrs().into_iter().flatten();
-    let what = "an address and a port, such as 127.0.0.1:7117, 0.0.0.0:7117 or [::1]:7117";
-    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| expected(text, what))
+    Ok(items)
+}
+
+pub fn name(text: &str) -> Parsed<String> {
+    let name = text.trim();
+    if name.is_empty() || name.contains(char::is_control) {
+        return Err(expected(text, "one line of text"));
+    }
+    Ok(name.into())
+}
+
+/// A blank value unsets, so that a variable can switch off what the file switched on.
+pub fn optional<T>(text: &str, read: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    Some(text).filter(|text| !text.trim().is_empty()).map(read).transpose()
 }
 
 // The value is not shown: it may be a database URL with a password in it.
@@ -79,12 +107,19 @@ pub fn store_kind(text: &str) -> Parsed<StoreKind> {
     }
 }
 
-pub fn folder(text: &str) -> Parsed<PathBuf> {
+pub fn path(text: &str) -> Parsed<PathBuf> {
     let path = text.trim();
     if path.is_empty() || path.contains(char::is_control) {
-        return Err(expected(text, "a folder (in TOML, put a Windows path in 'single quotes')"));
+        return Err(expected(text, "a path (in TOML, put a Windows path in 'single quotes')"));
     }
-    Ok(path.into())
+    if path.starts_with(['"', '\'']) {
+        return Err(expected(text, "a path without quotes around it"));
+    }
+    // No shell has seen a path that comes from a file.
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ => Ok(path.into()),
+    }
 }
 
 impl FromStr for Secret {
@@ -102,15 +137,4 @@ impl FromStr for Secret {
         }
         Ok(Self(secret.into()))
     }
-}
-
-pub fn url(text: &str) -> Parsed<String> {
-    let url = text.trim();
-    let lower = url.to_ascii_lowercase();
-    let rooted = ["/", "http://", "https://"].iter().any(|start| lower.starts_with(start));
-    let plain = !url.contains(|c: char| c.is_whitespace() || c.is_control());
-    if !rooted || !plain || url.len() > URL_BYTES_MAX {
-        return Err(expected(text, "a URL that starts with https://, http:// or /"));
-    }
-    Ok(url.into())
 }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::record::Fields;
 use super::retention::{Cut, STEP_BYTES, STEP_EVENTS, weight};
 use super::{
-    Append, Commit, History, Outcome, Query, ReadError, Record, Retention, Ring, Scan, Store,
-    StoreError, View, random_tag,
+    Append, Commit, History, Outcome, Query, ReadError, Record, Retention, Revocation, RevokedBy,
+    Ring, Scan, Size, Store, StoreError, View, random_tag,
 };
 
 /// Beyond this many, the oldest idempotency keys are forgotten early.
@@ -28,6 +28,7 @@ struct Contents {
     keys: HashMap<KeyName, Receipt>,
     /// Each key with the time it was stored, oldest first.
     key_order: VecDeque<(KeyName, u64)>,
+    revoked_ms: HashMap<(Tenant, RevokedBy, String), u64>,
 }
 
 type KeyName = (Tenant, Arc<str>);
@@ -47,6 +48,7 @@ impl MemoryStore {
             bytes: 0,
             keys: HashMap::new(),
             key_order: VecDeque::new(),
+            revoked_ms: HashMap::new(),
         })))
     }
 }
@@ -114,7 +116,9 @@ impl Store for MemoryStore {
         });
         let mut records: Vec<_> = newest.cloned().collect();
         records.reverse();
-        Ok(View { history: contents.history.clone(), records })
+        let oldest_ms = contents.ledger.front().map(|(time_ms, _)| *time_ms);
+        let size = Size { bytes: contents.bytes, oldest_ms };
+        Ok(View { history: contents.history.clone(), records, size })
     }
 
     async fn read(&self, query: Query) -> Result<Scan, ReadError> {
@@ -139,6 +143,23 @@ impl Store for MemoryStore {
             contents.forget_oldest_key();
         }
         Ok(true)
+    }
+
+    async fn revoke(&self, new: Revocation, cutoff_ms: u64) -> Result<(), StoreError> {
+        let revoked_ms = &mut self.0.lock().revoked_ms;
+        if cutoff_ms > 0 {
+            revoked_ms.retain(|_, time_ms| *time_ms >= cutoff_ms);
+        }
+        let time_ms = revoked_ms.entry((new.tenant, new.claim, new.value)).or_default();
+        *time_ms = new.time_ms.max(*time_ms);
+        Ok(())
+    }
+
+    async fn revocations(&self) -> Result<Vec<Revocation>, StoreError> {
+        let kept = self.0.lock().revoked_ms.clone().into_iter();
+        let whole =
+            |((tenant, claim, value), time_ms)| Revocation { tenant, claim, value, time_ms };
+        Ok(kept.map(whole).collect())
     }
 
     async fn close(&self) {}

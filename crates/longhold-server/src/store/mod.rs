@@ -5,6 +5,7 @@ mod interest;
 pub mod memory;
 mod record;
 mod retention;
+mod revocation;
 mod ring;
 mod scan;
 pub mod sqlite;
@@ -21,6 +22,7 @@ pub use history::History;
 pub use interest::{ChannelKey, ChannelSet, Interest};
 pub use record::Record;
 pub use retention::Retention;
+pub use revocation::{Revocation, RevokedBy};
 pub use ring::Ring;
 pub use scan::{PageLimit, Scan};
 
@@ -44,6 +46,13 @@ pub trait Store: Send + Sync {
     /// Removes a bounded number of events and idempotency keys that are past keeping.
     /// Returns whether there may be more to remove.
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError>;
+
+    /// Keeps a revocation durably, and forgets those from before `cutoff_ms`. Of two for the
+    /// same user or token, the later stays.
+    async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), StoreError>;
+
+    /// Every revocation kept, in no order.
+    async fn revocations(&self) -> Result<Vec<Revocation>, StoreError>;
 
     /// Lets go of files and connections. Later calls may fail.
     async fn close(&self);
@@ -106,6 +115,15 @@ pub struct View {
     pub history: History,
     /// Oldest first, without gaps, and ending at the head.
     pub records: Vec<Arc<Record>>,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// As retention counts them.
+    pub bytes: u64,
+    /// The time of the first event kept.
+    pub oldest_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

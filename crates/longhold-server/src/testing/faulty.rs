@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-use crate::store::{Append, Commit, Query, ReadError, Retention, Scan, Store, StoreError, View};
+use crate::store::{
+    Append, Commit, Query, ReadError, Retention, Revocation, Scan, Store, StoreError, View,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -76,6 +78,15 @@ impl Store for FaultyStore {
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
         self.fail_on(Fault::Unreachable)?;
         self.inner.trim(retention).await
+    }
+
+    async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), StoreError> {
+        self.fail_on(Fault::Unreachable)?;
+        self.inner.revoke(revocation, cutoff_ms).await
+    }
+
+    async fn revocations(&self) -> Result<Vec<Revocation>, StoreError> {
+        self.inner.revocations().await
     }
 
     async fn close(&self) {

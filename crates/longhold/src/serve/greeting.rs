@@ -8,12 +8,19 @@ use std::{env, fs};
 
 use longhold_server::Settings;
 
-use crate::options::{Local, local_url};
+use crate::options::{Local, base_url, local_url};
 
-const SECRET_VARIABLE: &str = "LONGHOLD_AUTH_SECRET";
+/// These decide how a token is signed, and no flag can stand in for them.
+const TOKEN_VARIABLES: [&str; 3] =
+    ["LONGHOLD_AUTH_SECRET", "LONGHOLD_AUTH_ISSUER", "LONGHOLD_AUTH_AUDIENCE"];
 
-pub fn text(settings: &Settings, local: &Local, address: SocketAddr) -> String {
-    let url = local_url(address);
+pub fn text(
+    settings: &Settings,
+    local: &Local,
+    address: SocketAddr,
+    admin: Option<SocketAddr>,
+) -> String {
+    let url = local_url(settings, address);
     let data = absolute(settings.data());
     let kept = if settings.is_durable() {
         format!("Events are kept in {}.", data.display())
@@ -25,27 +32,38 @@ pub fn text(settings: &Settings, local: &Local, address: SocketAddr) -> String {
     let (mut flags, mut bearer) = (String::new(), String::new());
     if settings.auth_enabled() {
         // Absolute paths, since the other terminal may be in any folder.
-        if let Some(config) = &local.config {
+        if let Some(config) = local.config() {
             flags += &format!(" --config {}", quote_path(&absolute(config)));
         }
         flags += &format!(" --data {}", quote_path(&data));
         bearer = format!(r#" -H "Authorization: Bearer $({longhold} token{flags})""#);
     }
-    if address != Settings::default().listen() {
+    let defaults = Settings::default();
+    if url != local_url(&defaults, defaults.listen()) {
         flags += &format!(" --url {}", quote(&url));
     }
-    let condition = match env::var_os(SECRET_VARIABLE).filter(|_| settings.auth_enabled()) {
-        Some(_) => format!(" that has the same {SECRET_VARIABLE}"),
-        None => String::new(),
+    // curl would want the name that the certificate is for, which is not known here.
+    let mut curl = format!("  curl{bearer} '{url}/v1/events?channel=demo'\n");
+    if let Some(certificate) = settings.certificate() {
+        flags += &format!(" --certificate {}", quote_path(&absolute(certificate)));
+        curl.clear();
+    }
+    let is_needed = |name: &&str| settings.auth_enabled() && env::var_os(name).is_some();
+    let needed: Vec<_> = TOKEN_VARIABLES.into_iter().filter(is_needed).collect();
+    let condition = match needed.is_empty() {
+        true => String::new(),
+        false => format!(" that has the same {}", needed.join(" and ")),
     };
+    let metrics = admin.map(|admin| format!("Metrics are at http://{admin}/metrics\n"));
     format!(
-        "longhold {version} is listening on http://{address}\n\
-         {kept}\n\n\
+        "longhold {version} is listening on {listening}\n\
+         {kept}\n{metrics}\n\
          Try these in another terminal{condition}:\n\n  \
-         {longhold} publish demo greeting '{{\"hello\":\"world\"}}'{flags}\n  \
-         curl{bearer} '{url}/v1/events?channel=demo'\n  \
-         {longhold} tail demo{flags}\n\n",
+         {longhold} publish demo greeting '{{\"hello\":\"world\"}}'{flags}\n\
+         {curl}  {longhold} tail demo{flags}\n\n",
         version = env!("CARGO_PKG_VERSION"),
+        listening = base_url(settings, address),
+        metrics = metrics.unwrap_or_default(),
     )
 }
 

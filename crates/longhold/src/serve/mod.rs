@@ -1,6 +1,7 @@
 //! `longhold serve`
 
 mod greeting;
+mod logging;
 mod process;
 
 use std::io::{self, ErrorKind, Write};
@@ -45,19 +46,26 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     settings.check()?;
-    process::start_logging();
+    let _log = logging::start(&settings);
     process::raise_open_file_limit(&mut settings);
     process::runtime(settings.threads())?.block_on(serve(settings, args.local))
 }
 
 async fn serve(settings: Settings, local: Local) -> anyhow::Result<()> {
-    let stop = process::stop_signal()?;
+    let stop = process::stop_signal(&settings)?;
     let gateway = Gateway::open(settings.clone()).await?;
-    let listener = listen(settings.listen()).map_err(|cause| cannot_listen(&settings, &cause))?;
-    let greeting = greeting::text(&settings, &local, listener.local_addr()?);
+    let listener = listen(settings.listen(), "--listen")?;
+    let admin = settings.admin_listen().map(|it| listen(it, "admin.listen")).transpose()?;
+    let admin_address = admin.as_ref().map(TcpListener::local_addr).transpose()?;
+    let greeting = greeting::text(&settings, &local, listener.local_addr()?, admin_address);
     // Nobody reading is no reason not to serve.
     let _ = io::stdout().write_all(greeting.as_bytes());
 
+    // The operator's address stays up to the end, to show the drain.
+    if let Some(admin) = admin {
+        let gateway = gateway.clone();
+        tokio::spawn(async move { gateway.serve_admin(admin, std::future::pending()).await });
+    }
     let served = tokio::spawn(async move {
         let served = gateway.serve(listener, stop).await;
         gateway.close().await;
@@ -66,18 +74,20 @@ async fn serve(settings: Settings, local: Local) -> anyhow::Result<()> {
     Ok(served.await??)
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
+    bind(address).map_err(|cause| {
+        let remedy = match cause.kind() {
+            ErrorKind::AddrInUse => "stop what is using it, or choose another port",
+            _ => "choose another address",
+        };
+        anyhow!("cannot listen on {address}: {cause}; {remedy} with {setting}")
+    })
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Unix this allows a prompt restart. On Windows it would allow stealing the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     socket.listen(ACCEPT_QUEUE)
-}
-
-fn cannot_listen(settings: &Settings, cause: &io::Error) -> anyhow::Error {
-    let remedy = match cause.kind() {
-        ErrorKind::AddrInUse => "stop what is using it, or choose another port with --listen",
-        _ => "choose another address with --listen",
-    };
-    anyhow!("cannot listen on {}: {cause}; {remedy}", settings.listen())
 }

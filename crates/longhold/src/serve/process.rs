@@ -1,22 +1,17 @@
-//! What the gateway asks of the operating system: logs, descriptors, threads and signals.
+//! What the gateway asks of the operating system: descriptors, threads and signals.
 
 use std::io;
 
 use longhold_server::Settings;
 use tokio::runtime::{Builder, Runtime};
 
-pub fn start_logging() {
-    // Reporting a failed write would panic, and the log may be on the disk that is full.
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    logs.with_target(false).init();
-}
-
 pub fn raise_open_file_limit(settings: &mut Settings) {
     match rlimit::increase_nofile_limit(u64::MAX) {
         Ok(open_files) => {
             if let Some(waiters) = settings.fit_open_files(open_files) {
                 tracing::info!(
-                    "the open-file limit of {open_files} leaves room for {waiters} parked polls"
+                    "the open-file limit of {open_files} leaves room for parked polls on \
+                     {waiters} connections"
                 );
             }
         }
@@ -32,11 +27,15 @@ pub fn runtime(threads: usize) -> io::Result<Runtime> {
 
 /// Ends at SIGTERM or Ctrl-C.
 #[cfg(unix)]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub fn stop_signal(settings: &Settings) -> io::Result<impl Future<Output = ()> + use<>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     // Once handled, a file-size limit is a failed write and no longer a killed process.
     drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    if settings.certificate().is_some() {
+        // Renewal hooks send this out of habit. The certificate is reloaded without it.
+        drop(signal(SignalKind::hangup())?);
+    }
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
@@ -48,7 +47,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(windows)]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub fn stop_signal(_: &Settings) -> io::Result<impl Future<Output = ()> + use<>> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
     Ok(async move {
         interrupt.recv().await;

@@ -1,65 +1,111 @@
 //! Writing a reply as HTTP/1.
 
 use std::cell::RefCell;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use axum::http::StatusCode;
 use httpdate::HttpDate;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout_at;
 
-use super::wire::{Socket, Wire};
-use crate::http::reply::{Body, Reply};
+use crate::Settings;
+use crate::http::cors::Permit;
+use crate::http::reply::{Body, Deadline, Reply};
 
-const HEAD_BYTES: usize = 256;
+const HEAD_BYTES: usize = 320;
 /// A body up to this size is copied behind its head: a plain write beats a vectored one.
 const JOINED_BYTES_MAX: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Framing {
+    pub permit: Permit,
     pub is_http_10: bool,
     pub close: bool,
+    /// The request's end was not found, so more of it may be on its way.
+    pub is_request_cut: bool,
+    /// A heartbeat has gone out.
+    pub is_head_sent: bool,
 }
 
 impl Framing {
+    pub fn new(permit: Permit, is_http_10: bool, close: bool) -> Self {
+        Self { permit, is_http_10, close, is_request_cut: false, is_head_sent: false }
+    }
+
     /// For a request whose end cannot be found.
-    pub const LAST: Self = Self { is_http_10: false, close: true };
+    pub fn last(permit: Permit) -> Self {
+        Self { is_request_cut: true, ..Self::new(permit, false, true) }
+    }
 }
 
-pub fn send<S: Socket>(
-    wire: &mut Wire<S>,
-    reply: Reply,
+pub fn send<'a, W: AsyncWrite + Unpin>(
+    out: &'a mut W,
+    mut reply: Reply,
     framing: Framing,
-) -> impl Future<Output = io::Result<()>> {
+    settings: &Settings,
+) -> impl Future<Output = io::Result<()>> + use<'a, W> {
     let size = reply.body.size();
     let is_joined = size <= JOINED_BYTES_MAX;
     let mut front = Vec::with_capacity(HEAD_BYTES + if is_joined { size } else { 0 });
-    write_head(&reply, size, framing, &mut front);
+    if !framing.is_head_sent {
+        write_head(&reply, Some(size), framing, settings, &mut front);
+    } else if !framing.is_http_10 {
+        write!(front, "{size:x}\r\n").expect("writing to a Vec cannot fail");
+        reply.body.write(b"\r\n0\r\n\r\n");
+    }
     if is_joined {
         reply.body.slices().for_each(|slice| front.extend_from_slice(slice));
     }
-    let rest = (!is_joined).then(|| Box::new(reply.body));
+    let (rest, deadline) = ((!is_joined).then(|| Box::new(reply.body)), reply.deadline);
     async move {
-        match rest {
-            None => wire.write_all(&front).await?,
-            Some(body) => write_vectored(wire, &front, &body).await?,
+        match deadline {
+            Some(Deadline(at)) => timeout_at(at, write(out, &front, rest)).await?,
+            None => write(out, &front, rest).await,
         }
-        wire.flush().await
     }
 }
 
-async fn write_vectored(wire: &mut Wire<impl Socket>, head: &[u8], body: &Body) -> io::Result<()> {
-    let mut slices: Vec<_> = [head].into_iter().chain(body.slices()).map(IoSlice::new).collect();
-    let mut unsent = &mut slices[..];
-    while !unsent.is_empty() {
-        match wire.write_vectored(unsent).await? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            sent => IoSlice::advance_slices(&mut unsent, sent),
-        }
+/// One space, after the head if that has not gone out yet.
+pub fn beat(head: &Reply, framing: &mut Framing, settings: &Settings) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if !std::mem::replace(&mut framing.is_head_sent, true) {
+        write_head(head, None, *framing, settings, &mut bytes);
     }
-    Ok(())
+    // HTTP/1.0 has no chunks. Its body ends with the connection.
+    bytes.extend_from_slice(if framing.is_http_10 { b" " } else { b"1\r\n \r\n" });
+    bytes
 }
 
-fn write_head(reply: &Reply, body_bytes: usize, framing: Framing, out: &mut Vec<u8>) {
+async fn write(
+    out: &mut (impl AsyncWrite + Unpin),
+    front: &[u8],
+    rest: Option<Box<Body>>,
+) -> io::Result<()> {
+    match rest {
+        None => out.write_all(front).await?,
+        Some(body) => {
+            let mut slices: Vec<_> =
+                [front].into_iter().chain(body.slices()).map(IoSlice::new).collect();
+            let mut unsent = &mut slices[..];
+            while !unsent.is_empty() {
+                match out.write_vectored(unsent).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    sent => IoSlice::advance_slices(&mut unsent, sent),
+                }
+            }
+        }
+    }
+    out.flush().await
+}
+
+fn write_head(
+    reply: &Reply,
+    body_bytes: Option<usize>,
+    framing: Framing,
+    settings: &Settings,
+    out: &mut Vec<u8>,
+) {
     let version = if framing.is_http_10 { "HTTP/1.0 " } else { "HTTP/1.1 " };
     let reason = reply.status.canonical_reason().unwrap_or_default();
     let mut line = |parts: [&str; 4]| {
@@ -69,7 +115,13 @@ fn write_head(reply: &Reply, body_bytes: usize, framing: Framing, out: &mut Vec<
     line([version, reply.status.as_str(), " ", reason]);
     let mut header = |name: &str, value: &str| line([name, ": ", value, ""]);
     reply.headers(&mut header);
-    header("content-length", itoa::Buffer::new().format(body_bytes));
+    framing.permit.headers(&settings.cors, &mut header);
+    match body_bytes {
+        Some(_) if reply.status == StatusCode::NO_CONTENT => {}
+        Some(bytes) => header("content-length", itoa::Buffer::new().format(bytes)),
+        None if framing.is_http_10 => {}
+        None => header("transfer-encoding", "chunked"),
+    }
     if framing.close {
         header("connection", "close");
     }

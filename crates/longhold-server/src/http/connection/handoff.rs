@@ -20,8 +20,10 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Server;
 use super::wire::{Socket, Wire};
+use super::{Server, watchdog};
+use crate::http::reply::Deadline;
+use crate::http::request::Link;
 
 /// What hyper is in the middle of. Only the connection's own task touches it.
 #[derive(Default)]
@@ -44,19 +46,28 @@ impl Progress {
 }
 
 /// Serves the request whose whole head is on the wire. Returns whether the connection goes on.
-pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server) -> bool {
+pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server, is_publish: bool) -> bool {
     let progress = Arc::new(Progress::default());
-    let service = service_fn(|request| Box::pin(answer(request, server, &progress)));
+    let link = Link { peer: Some(wire.peer), socket: None };
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(link.clone());
+        Box::pin(answer(request, server, &progress))
+    });
     let mut connection = http1::Builder::new()
         .max_header_size(server.engine.settings.limits.header_bytes)
         .header_read_timeout(None)
-        .serve_connection(TokioIo::new(Lent { wire, progress: &progress }), service);
+        // A poller that stops sending has gone. A publisher may still be reading.
+        .half_close(is_publish)
+        .serve_connection(TokioIo::new(Lent { wire, server, progress: &progress }), service);
     let goes_on = poll_fn(|task| match Pin::new(&mut connection).poll(task) {
         Poll::Ready(_) => Poll::Ready(false),
         Poll::Pending if progress.is_between_requests() => Poll::Ready(true),
         Poll::Pending => Poll::Pending,
-    })
-    .await;
+    });
+    let Some(goes_on) = watchdog::guard(goes_on).await else {
+        server.engine.telemetry.metrics.replies_dropped.inc();
+        return false;
+    };
     let parts = connection.into_parts();
     parts.io.into_inner().wire.put_back(&parts.read_buf);
     goes_on
@@ -67,6 +78,7 @@ fn answer<'a>(
     server: &'a Server,
     progress: &'a Arc<Progress>,
 ) -> impl Future<Output = Result<Response<Watched<Body>>, Infallible>> + 'a {
+    watchdog::set(None);
     progress.begun.fetch_add(1, Relaxed);
     // What is left of a refused body must never be read as the next request.
     let close_if_unread = |progress: &Progress, has_ended: bool| {
@@ -79,7 +91,8 @@ fn answer<'a>(
     let response = TowerToHyperService::new(server.router.clone()).call(request);
     async move {
         let mut response = response.await?;
-        progress.is_closing.fetch_or(server.engine.is_draining(), Relaxed);
+        watchdog::set(response.extensions().get().map(|Deadline(at)| *at));
+        progress.is_closing.fetch_or(server.is_ending(), Relaxed);
         if progress.is_closing.load(Relaxed) {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -132,12 +145,19 @@ impl<B: hyper::body::Body<Data = Bytes> + Unpin> hyper::body::Body for Watched<B
 /// The wire in hyper's hands, showing whether hyper has output left to write.
 struct Lent<'a, S> {
     wire: &'a mut Wire<S>,
+    server: &'a Server,
     progress: &'a Progress,
 }
 
 impl<S: Socket> Lent<'_, S> {
-    fn output<T>(&mut self, operation: impl FnOnce(Pin<&mut Wire<S>>) -> Poll<T>) -> Poll<T> {
+    fn output<T>(
+        &mut self,
+        operation: impl FnOnce(Pin<&mut Wire<S>>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
         let outcome = operation(Pin::new(self.wire));
+        if let Poll::Ready(Err(error)) = &outcome {
+            self.server.count_if_dropped(error);
+        }
         self.progress.is_writing.store(outcome.is_pending(), Relaxed);
         outcome
     }

@@ -1,16 +1,21 @@
 //! Deciding what to do with the bytes read so far.
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use httparse::{Header, Status};
+use longhold_protocol::ApiError;
 
+use super::Server;
 use super::frame::Framing;
 use super::wire::Wire;
-use crate::engine::Engine;
+use crate::Settings;
+use crate::auth::{Check, Question, Verdict};
 use crate::http::call::{Call, Route};
+use crate::http::cors::Permit;
 use crate::http::reply::Reply;
-use crate::http::request::Request;
+use crate::http::request::{Headers, Link, Request};
 use crate::intake::{bad_request, too_large};
 
 /// A body up to this size is read before its token is checked. Larger ones go to hyper.
@@ -19,24 +24,36 @@ pub const SMALL_BODY_BYTES: usize = 64 << 10;
 const HEADERS_MAX: usize = 100;
 /// hyper refuses a longer target.
 const TARGET_BYTES_MAX: usize = u16::MAX as usize - 1;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
 pub enum Inspection {
     PartialHead,
-    PartialBody { total: usize },
+    PartialBody {
+        total: usize,
+    },
+    /// Inspect again with the answer.
+    SignIn(Box<Question>),
     Complete(Work),
 }
 
+/// With the last two, the request is still on the wire, untouched.
 pub enum Work {
     Call(Call, Framing),
     Refuse(Box<Reply>, Framing),
-    /// The request is still on the wire, untouched.
-    ForHyper,
+    ForHyper { is_publish: bool },
+    Http2,
 }
 
 /// Takes the request off the wire if it is complete and plain.
-pub fn inspect<S>(wire: &mut Wire<S>, engine: &Engine) -> Inspection {
-    let limits = &engine.settings.limits;
-    let bytes = wire.unread();
+/// `signed_in` answers an earlier inspection's question, and says how long that took.
+pub fn inspect<S>(
+    wire: &mut Wire<S>,
+    server: &Server,
+    signed_in: Option<(Verdict, Duration)>,
+) -> Inspection {
+    let (engine, bytes) = (&*server.engine, wire.unread());
+    let (settings, limits) = (&engine.settings, &engine.settings.limits);
+    let refuse = |reply| Inspection::Complete(refuse_unread(reply, bytes, settings));
     let mut slots = [const { MaybeUninit::uninit() }; HEADERS_MAX];
     let mut head = httparse::Request::new(&mut []);
     let allowed = &bytes[..bytes.len().min(limits.header_bytes)];
@@ -44,34 +61,94 @@ pub fn inspect<S>(wire: &mut Wire<S>, engine: &Engine) -> Inspection {
         Ok(Status::Complete(length)) => length,
         Ok(Status::Partial) if bytes.len() < limits.header_bytes => return Inspection::PartialHead,
         Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            return last(head_too_large(limits.header_bytes));
+            return refuse(head_too_large(limits.header_bytes));
         }
-        Err(fault) => return last(malformed(fault)),
+        Err(_) if bytes.starts_with(HTTP2_PREFACE) => return Inspection::Complete(Work::Http2),
+        Err(_) if HTTP2_PREFACE.starts_with(bytes) => return Inspection::PartialHead,
+        Err(fault) => return refuse(malformed(fault)),
     };
 
-    let (Some(method), Some(target)) = (head.method, head.path) else {
-        return Inspection::Complete(Work::ForHyper);
-    };
+    let (method, target) = (head.method.unwrap_or_default(), head.path.unwrap_or_default());
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let route = Route::find(method, path).filter(|_| is_plain_target(target));
-    let Some((route, (framing, body_bytes))) = route.zip(plain_framing(&head)) else {
-        return Inspection::Complete(Work::ForHyper);
+    let mount = settings.prefix();
+    let route = path.strip_prefix(mount).and_then(|path| Route::find(method, path));
+    let plain = route.zip(plain_framing(&head)).filter(|(route, (_, body_bytes))| {
+        let is_small = *body_bytes <= route.body_limit(limits).min(SMALL_BODY_BYTES);
+        server.carries_events && is_small && is_plain_target(target)
+    });
+    let Some((route, (close, body_bytes))) = plain else {
+        let is_publish = route.is_some_and(Route::is_publish);
+        return match check_for_hyper(&head, target) {
+            Ok(()) => Inspection::Complete(Work::ForHyper { is_publish }),
+            Err(error) => refuse(error.into()),
+        };
     };
-    if body_bytes > route.body_limit(limits).min(SMALL_BODY_BYTES) {
-        return Inspection::Complete(Work::ForHyper);
-    }
     let total = head_bytes + body_bytes;
     let Some(body) = bytes.get(head_bytes..total) else {
         return Inspection::PartialBody { total };
     };
 
-    let headers = head.headers.iter().map(|header| (header.name, header.value)).collect();
-    let work = match Call::prepare(engine, route, &Request { mount: "", query, headers, body }) {
+    let link = Link { peer: Some(wire.peer), socket: None };
+    let fields = head.headers.iter().map(|header| (header.name, header.value));
+    let headers = Headers::read(fields, &link, &settings.server);
+    let (verdict, waited) = match (headers.check(), signed_in) {
+        (Err(error), _) => (Err(error), Duration::ZERO),
+        (Ok(()), Some(signed_in)) => signed_in,
+        (Ok(()), None) => match engine.auth.check(&headers.credentials) {
+            Check::Done(verdict) => (verdict, Duration::ZERO),
+            Check::Open(question) => return Inspection::SignIn(question),
+        },
+    };
+    let permit = Permit::of(headers.credentials.origin, &settings.cors);
+    let framing = Framing::new(permit, head.version == Some(0), close);
+    let request = Request { mount, query, headers, body, link, waited };
+    let work = match verdict.and_then(|grants| Call::prepare(engine, route, grants, &request)) {
         Ok(call) => Work::Call(call, framing),
         Err(error) => Work::Refuse(Box::new(error.into()), framing),
     };
     wire.consume(total);
     Inspection::Complete(work)
+}
+
+/// Refuses a request that could not be read to its end. A page may read even this reply, if its
+/// `Origin` came in time.
+pub fn refuse_unread(reply: Reply, bytes: &[u8], settings: &Settings) -> Work {
+    let origin = bytes.split(|byte| *byte == b'\n').find_map(|line| {
+        let (name, value) = line.split_at_checked("origin:".len())?;
+        name.eq_ignore_ascii_case(b"origin:").then(|| value.trim_ascii())
+    });
+    Work::Refuse(Box::new(reply), Framing::last(Permit::of(origin, &settings.cors)))
+}
+
+/// hyper refuses these too, but with no word of why.
+fn check_for_hyper(head: &httparse::Request, target: &str) -> Result<(), ApiError> {
+    if target.parse::<Uri>().is_err() {
+        return Err(bad_request(
+            "the URL is too long, or has a character such as \" < > or ` in it; \
+             remove stray quotes and placeholders, and percent-encode the rest",
+        ));
+    }
+    let values = |wanted: &'static str| {
+        let named = head.headers.iter().filter(move |it| it.name.eq_ignore_ascii_case(wanted));
+        named.map(|header| header.value)
+    };
+    let is_chunked =
+        |coding: &[u8]| head.version == Some(1) && coding.eq_ignore_ascii_case(b"chunked");
+    if !values("transfer-encoding").all(is_chunked) {
+        return Err(bad_request(
+            "Transfer-Encoding can only be chunked, on HTTP/1.1; send a length",
+        ));
+    }
+    let first = values("content-length").next().map(length);
+    if first == Some(None) || values("content-length").any(|it| Some(length(it)) != first) {
+        return Err(bad_request("Content-Length is not one whole number; send the body's bytes"));
+    }
+    Ok(())
+}
+
+fn length(digits: &[u8]) -> Option<usize> {
+    let digits = Some(digits).filter(|it| it.iter().all(u8::is_ascii_digit))?;
+    str::from_utf8(digits).ok()?.parse().ok().filter(|bytes| isize::try_from(*bytes).is_ok())
 }
 
 /// Only characters that hyper is sure to accept and to pass on as they are.
@@ -80,17 +157,17 @@ fn is_plain_target(target: &str) -> bool {
     target.len() <= TARGET_BYTES_MAX && target.bytes().all(is_plain)
 }
 
-/// The reply's framing and the body's length, unless there is any subtlety to either.
-fn plain_framing(head: &httparse::Request) -> Option<(Framing, usize)> {
+/// Whether to close afterwards, and the body's length, unless there is any subtlety to either.
+fn plain_framing(head: &httparse::Request) -> Option<(bool, usize)> {
     // nginx speaks HTTP/1.0 to its upstream unless told otherwise.
     let is_http_10 = head.version == Some(0);
-    let (mut length, mut connection) = (None, None);
+    let (mut digits, mut connection) = (None, None);
     for Header { name, value } in head.headers.iter() {
         let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         if is("transfer-encoding")
             || is("expect")
             || is("upgrade")
-            || (is("content-length") && length.replace(*value).is_some())
+            || (is("content-length") && digits.replace(*value).is_some())
             || (is("connection") && connection.replace(*value).is_some())
         {
             return None;
@@ -102,12 +179,7 @@ fn plain_framing(head: &httparse::Request) -> Option<(Framing, usize)> {
         Some(value) if value.eq_ignore_ascii_case(b"keep-alive") && !is_http_10 => false,
         Some(_) => return None,
     };
-    let digits = Some(length.unwrap_or(b"0")).filter(|it| it.iter().all(u8::is_ascii_digit))?;
-    Some((Framing { is_http_10, close }, str::from_utf8(digits).ok()?.parse().ok()?))
-}
-
-fn last(reply: Reply) -> Inspection {
-    Inspection::Complete(Work::Refuse(Box::new(reply), Framing::LAST))
+    Some((close, digits.map_or(Some(0), length)?))
 }
 
 fn head_too_large(limit: usize) -> Reply {

@@ -1,140 +1,165 @@
-//! One HTTP/1 connection, kept outside hyper so that it waits without buffers.
+//! One connection, kept outside hyper so that it waits without buffers.
 //!
-//! Plain polls and small publishes are answered here. Any other request is replayed into hyper,
-//! which gives the socket back once it has answered.
+//! Plain HTTP/1 polls and small publishes are answered here. Any other request is replayed into
+//! hyper, which gives the socket back once it has answered. HTTP/2 stays with hyper.
 
+mod arrival;
 mod frame;
 mod handoff;
+mod http2;
 mod inspect;
+mod watchdog;
 mod wire;
 
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
-use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::{SetOnce, oneshot};
 
 use frame::Framing;
 pub use inspect::SMALL_BODY_BYTES;
-use inspect::{Inspection, Work, inspect};
+use inspect::Work;
 use wire::{Socket, Wire};
 
 use super::call::Call;
-use super::request::too_slow;
+use super::poll::{Beat, Heartbeat, Poll};
+use super::reply::Reply;
+use super::router;
+use crate::Settings;
 use crate::engine::Engine;
-
-/// A connection is not closed for being idle before this: its client is about to poll again.
-const IDLE_MIN: Duration = Duration::from_secs(1);
+use crate::intake::bad_request;
 
 /// What the connections of one listener share.
 pub struct Server {
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     router: Router,
-    /// Each notification closes one idle connection, longest idle first.
-    pub close_idle: Notify,
+    /// False on the operator's address, which has no polls and no publishes.
+    carries_events: bool,
+    closing: SetOnce<()>,
     _on_last_drop: oneshot::Sender<()>,
 }
 
+/// Each comes with a future that ends when the server and all of its connections are gone.
 impl Server {
-    /// The future ends when the server and all of its connections are gone.
-    pub fn new(engine: Arc<Engine>) -> (Arc<Self>, impl Future) {
+    pub fn public(engine: Arc<Engine>) -> (Arc<Self>, impl Future) {
+        Self::new(router::public(Arc::clone(&engine)), engine, true)
+    }
+
+    pub fn admin(engine: Arc<Engine>) -> (Arc<Self>, impl Future) {
+        Self::new(router::admin(Arc::clone(&engine)), engine, false)
+    }
+
+    fn new(router: Router, engine: Arc<Engine>, carries_events: bool) -> (Arc<Self>, impl Future) {
         let (_on_last_drop, dropped) = oneshot::channel();
-        let router = super::router(Arc::clone(&engine));
-        (Arc::new(Self { engine, router, close_idle: Notify::new(), _on_last_drop }), dropped)
+        let closing = SetOnce::new();
+        (Arc::new(Self { engine, router, carries_events, closing, _on_last_drop }), dropped)
+    }
+
+    /// Ends every connection as soon as it is idle.
+    pub fn close(&self) {
+        let _already_closing = self.closing.set(());
+    }
+
+    fn is_ending(&self) -> bool {
+        self.engine.is_draining() || self.closing.initialized()
+    }
+
+    fn count_if_dropped(&self, error: &io::Error) {
+        if error.kind() == ErrorKind::TimedOut {
+            self.engine.telemetry.metrics.replies_dropped.inc();
+        }
     }
 }
 
 /// This future is all that a parked poll costs, so whatever is large and rare is boxed.
-pub fn serve(server: Arc<Server>, socket: impl Socket) -> impl Future<Output = ()> {
-    let mut wire = Wire::new(socket, server.engine.settings.server.write_timeout);
+pub fn serve(server: Arc<Server>, socket: impl Socket, peer: IpAddr) -> impl Future<Output = ()> {
+    let mut wire = Wire::new(socket, peer, server.engine.settings.server.write_timeout);
     async move {
         let engine = &*server.engine;
         // A new connection has to say something as promptly as it has to finish saying it.
         let mut patience = &engine.settings.server.header_timeout;
-        while let Some(work) = next_request(&mut wire, &server, patience).await {
-            patience = &engine.settings.server.idle_timeout;
-            let (reply, mut framing) = match work {
-                Work::Call(Call::Poll(poll), framing) => tokio::select! {
-                    biased;
-                    reply = poll.answer(engine) => (reply, framing),
-                    () = wire.disconnected() => return,
-                },
-                Work::Call(Call::Publish(publish), framing) => {
-                    (publish.commit(engine).await, framing)
-                }
-                Work::Refuse(reply, framing) => (*reply, framing),
-                Work::ForHyper if Box::pin(handoff::serve(&mut wire, &server)).await => continue,
-                Work::ForHyper => return Box::pin(wire.linger()).await,
+        loop {
+            // In a block, so that no room is kept for the request and its reply at once.
+            let (sending, framing) = {
+                let Some(work) = arrival::next_request(&mut wire, &server, patience).await else {
+                    return;
+                };
+                patience = &engine.settings.server.idle_timeout;
+                let (reply, mut framing) = match work {
+                    Work::Call(Call::Poll(ref poll), framing) => match poll.heartbeat() {
+                        None => tokio::select! {
+                            biased;
+                            reply = poll.answer(engine) => (reply, framing),
+                            () = wire.disconnected() => return,
+                        },
+                        Some(heartbeat) => {
+                            match Box::pin(beat(&mut wire, engine, poll, heartbeat, framing)).await
+                            {
+                                Some(answered) => answered,
+                                None => return,
+                            }
+                        }
+                    },
+                    Work::Call(Call::Publish(publish), framing) => {
+                        (Box::pin(publish.commit(engine)).await, framing)
+                    }
+                    Work::Refuse(reply, framing) => (*reply, framing),
+                    Work::ForHyper { is_publish } => {
+                        if Box::pin(handoff::serve(&mut wire, &server, is_publish)).await {
+                            continue;
+                        }
+                        return Box::pin(wire.linger()).await;
+                    }
+                    Work::Http2 => return Box::pin(http2::serve(&mut wire, &server)).await,
+                };
+                framing.close |= server.is_ending() || reply.frees_connection();
+                (frame::send(&mut wire, reply, framing, &engine.settings), framing)
             };
-            framing.close |= engine.is_draining();
-            if frame::send(&mut wire, reply, framing).await.is_err() {
-                return;
+            if let Err(error) = sending.await {
+                return server.count_if_dropped(&error);
             }
             if framing.close {
-                return Box::pin(wire.linger()).await;
+                return Box::pin(wire.close(framing.is_request_cut)).await;
             }
         }
     }
 }
 
-/// `None` if the connection ends first.
-async fn next_request(
-    wire: &mut Wire<impl Socket>,
-    server: &Server,
-    patience: &Duration,
-) -> Option<Work> {
-    if !wire.has_request() {
-        let idle_since = Instant::now();
-        match timeout_at(idle_since + IDLE_MIN.min(*patience), wire.request_begins()).await {
-            Ok(began) => began?,
-            Err(_) => Box::pin(stay_idle(wire, server, idle_since + *patience)).await?,
-        }
-    }
-    match inspect(wire, &server.engine) {
-        Inspection::Complete(work) => Some(work),
-        partial => Box::pin(read_rest(wire, &server.engine, partial)).await,
-    }
-}
-
-async fn stay_idle(wire: &mut Wire<impl Socket>, server: &Server, until: Instant) -> Option<()> {
-    let unwanted = server.close_idle.notified();
-    if server.engine.is_draining() {
-        return None;
-    }
-    tokio::select! {
-        biased;
-        began = wire.request_begins() => began,
-        () = unwanted => None,
-        () = sleep_until(until) => None,
-    }
-}
-
-async fn read_rest(
+/// Holds a poll that wants heartbeats. `None` if the connection ends first.
+async fn beat(
     wire: &mut Wire<impl Socket>,
     engine: &Engine,
-    mut state: Inspection,
-) -> Option<Work> {
-    let timeouts = &engine.settings.server;
-    let head_deadline = Instant::now() + timeouts.header_timeout;
+    poll: &Poll,
+    heartbeat: &Heartbeat,
+    mut framing: Framing,
+) -> Option<(Reply, Framing)> {
+    let mut answer = std::pin::pin!(poll.answer(engine));
     loop {
-        let arrived = match state {
-            Inspection::Complete(work) => return Some(work),
-            Inspection::PartialHead => {
-                let line = wire.read_line(engine.settings.limits.header_bytes);
-                let arrived = timeout_at(head_deadline, line).await;
-                arrived.map_err(|_| too_slow("header", timeouts.header_timeout))
-            }
-            Inspection::PartialBody { total } => {
-                let deadline = Instant::now() + timeouts.body_timeout;
-                let arrived = timeout_at(deadline, wire.read_up_to(total)).await;
-                arrived.map_err(|_| too_slow("body", timeouts.body_timeout))
-            }
+        let beat = tokio::select! {
+            biased;
+            beat = heartbeat.next(&mut answer) => beat,
+            () = wire.disconnected() => return None,
         };
-        match arrived {
-            Ok(still_open) => still_open?,
-            Err(error) => return Some(Work::Refuse(Box::new(error.into()), Framing::LAST)),
+        match beat {
+            Beat::Due => {
+                let bytes = frame::beat(&heartbeat.head(), &mut framing, &engine.settings);
+                wire.write_all(&bytes).await.and(wire.flush().await).ok()?;
+            }
+            Beat::Answered(reply) if framing.is_head_sent => {
+                let deadline = reply.deadline;
+                let body = heartbeat.body(reply, engine.clock.now_ms());
+                return Some((Reply { body, deadline, ..heartbeat.head() }, framing));
+            }
+            Beat::Answered(reply) => return Some((reply, framing)),
         }
-        state = inspect(wire, engine);
     }
+}
+
+/// For a caller that speaks plain HTTP where TLS is expected.
+pub async fn refuse_plain_text(socket: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let reply = bad_request("this address speaks TLS; use https://").into();
+    frame::send(socket, reply, Framing::last(super::cors::Permit::None), &Settings::default()).await
 }

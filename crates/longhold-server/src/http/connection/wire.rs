@@ -5,6 +5,7 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -23,6 +24,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Socket for S {}
 
 pub struct Wire<S> {
     socket: S,
+    pub peer: IpAddr,
     unread: BytesMut,
     write_timeout: Duration,
     /// Runs while the peer takes nothing of what is being written.
@@ -30,8 +32,8 @@ pub struct Wire<S> {
 }
 
 impl<S> Wire<S> {
-    pub fn new(socket: S, write_timeout: Duration) -> Self {
-        Self { socket, unread: BytesMut::new(), write_timeout, stall: None }
+    pub fn new(socket: S, peer: IpAddr, write_timeout: Duration) -> Self {
+        Self { socket, peer, unread: BytesMut::new(), write_timeout, stall: None }
     }
 
     pub fn unread(&self) -> &[u8] {
@@ -88,6 +90,15 @@ impl<S: Socket> Wire<S> {
             }
             Poll::Pending
         })
+    }
+
+    /// Frees the descriptor at once, unless more input is to be expected.
+    pub async fn close(&mut self, is_request_cut: bool) {
+        if is_request_cut || self.has_request() {
+            self.linger().await;
+        } else {
+            let _ = self.shutdown().await;
+        }
     }
 
     /// Closing with input unread resets the connection, which can destroy our reply on its way.

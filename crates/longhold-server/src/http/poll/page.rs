@@ -1,16 +1,26 @@
-//! The body of a poll's reply.
+//! The reply to a poll that succeeded.
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use bytes::Bytes;
+use longhold_protocol::Cursor;
 
-use crate::http::reply::{Body, Reply};
+use crate::budget::{Budget, Share};
+use crate::http::reply::{Body, Kind, Reply};
 use crate::log::Page;
 use crate::store::Record;
 
 /// From this size an event is shared among its replies. Below it, copying is cheaper.
 const SHARED_BYTES_MIN: usize = 4096;
 const FRAME_BYTES: usize = 192;
+/// A page this small goes straight into a socket's buffer, and needs no budget.
+const SMALL_PAGE_BYTES: usize = 16 << 10;
+
+pub struct Footer {
+    pub now_ms: u64,
+    pub delay_ms: u64,
+}
 
 struct SharedJson(Arc<Record>);
 
@@ -20,14 +30,40 @@ impl AsRef<[u8]> for SharedJson {
     }
 }
 
-pub fn reply(Page { scan, more }: Page, hold_ms: u64, now_ms: u64, delay_ms: u64) -> Reply {
-    let is_timeout = scan.records.is_empty() && !more;
-    let sizes = scan.records.iter().map(|record| record.json().len() + 1);
+/// While slow readers hold the whole budget, everyone goes on in small pages.
+pub fn fit(page: &mut Page, unsent: &Budget) -> Option<Share> {
+    let bytes: usize = page.scan.records.iter().map(|record| record.json().len()).sum();
+    if bytes <= SMALL_PAGE_BYTES {
+        return None;
+    }
+    let share = unsent.take(bytes);
+    if share.is_none() {
+        page.shorten(SMALL_PAGE_BYTES);
+    }
+    share
+}
+
+pub fn reply(Page { scan, more }: Page, hold_ms: u64, footer: Footer, wants_204: bool) -> Reply {
+    if wants_204 && scan.records.is_empty() && !more {
+        let kind = Kind::EmptyPage { hold_ms, cursor: scan.through, delay_ms: footer.delay_ms };
+        return Reply::new(StatusCode::NO_CONTENT, kind, Body::default());
+    }
+    let body = body(scan.records, scan.through, more, footer);
+    Reply::new(StatusCode::OK, Kind::Page { hold_ms }, body)
+}
+
+pub fn nothing(cursor: Cursor, footer: Footer) -> Body {
+    body(Vec::new(), cursor, false, footer)
+}
+
+fn body(records: Vec<Arc<Record>>, cursor: Cursor, more: bool, footer: Footer) -> Body {
+    let is_timeout = records.is_empty() && !more;
+    let sizes = records.iter().map(|record| record.json().len() + 1);
     let copied_bytes: usize = sizes.filter(|size| *size <= SHARED_BYTES_MIN).sum();
 
     let mut body = Body::with_capacity(copied_bytes + FRAME_BYTES);
     body.write(br#"{"events":["#);
-    for (index, record) in scan.records.into_iter().enumerate() {
+    for (index, record) in records.into_iter().enumerate() {
         if index > 0 {
             body.write(b",");
         }
@@ -39,15 +75,15 @@ pub fn reply(Page { scan, more }: Page, hold_ms: u64, now_ms: u64, delay_ms: u64
     }
     let flag = |is_set: bool| -> &[u8] { if is_set { b"true" } else { b"false" } };
     body.write(br#"],"next_cursor":""#);
-    body.write(&scan.through.to_ascii());
+    body.write(&cursor.to_ascii());
     body.write(br#"","more":"#);
     body.write(flag(more));
     body.write(br#","timeout":"#);
     body.write(flag(is_timeout));
     body.write(br#","server_time_ms":"#);
-    body.write(itoa::Buffer::new().format(now_ms).as_bytes());
+    body.write(itoa::Buffer::new().format(footer.now_ms).as_bytes());
     body.write(br#","next_poll_delay_ms":"#);
-    body.write(itoa::Buffer::new().format(delay_ms).as_bytes());
+    body.write(itoa::Buffer::new().format(footer.delay_ms).as_bytes());
     body.write(b"}");
-    Reply::page(body, hold_ms)
+    body
 }

@@ -1,7 +1,7 @@
 //! A poll's parameters, from its query, its body and its headers.
 //!
-//! An unknown name is ignored, since it may be a cache buster. So the likely slips of spelling
-//! are known names here: otherwise `channels=a` would quietly read every channel.
+//! An unknown name is ignored, since it may be a cache buster. But a likely slip of spelling is
+//! read or refused: otherwise `chanel=a` would quietly read every channel.
 
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use crate::settings::Limits;
 
 const LIMIT_DEFAULT: usize = 100;
 const LIMIT_MAX: usize = 1000;
+const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 const BODY_SHAPE: &str = r#"{"channels":["…"],"after":"…","wait":25,"limit":100}"#;
 
 #[derive(Clone, Copy)]
@@ -23,27 +24,45 @@ enum Name {
     After,
     Wait,
     Limit,
+    Heartbeat,
+    Empty,
 }
 
+const NAMES: [(&str, Name); 7] = [
+    ("channel", Name::Channel),
+    ("channels", Name::Channel),
+    ("after", Name::After),
+    ("wait", Name::Wait),
+    ("limit", Name::Limit),
+    ("heartbeat", Name::Heartbeat),
+    ("empty", Name::Empty),
+];
+
 impl Name {
-    fn find(text: &str) -> Option<Self> {
+    fn find(text: &str) -> Result<Option<Self>, ApiError> {
         // Some libraries write lists as `channel[]` or `channel[0]`.
         let text = text.split('[').next().unwrap_or_default();
-        let names = [
-            ("channel", Self::Channel),
-            ("channels", Self::Channel),
-            ("after", Self::After),
-            ("wait", Self::Wait),
-            ("limit", Self::Limit),
-        ];
-        names.into_iter().find_map(|(known, name)| known.eq_ignore_ascii_case(text).then_some(name))
+        if let Some((_, name)) = NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(text)) {
+            return Ok(Some(*name));
+        }
+        let lower = text.to_ascii_lowercase();
+        let is_near = |known: &&str| {
+            known.len().abs_diff(lower.len()) <= 1 && strsim::osa_distance(known, &lower) == 1
+        };
+        let meant = match lower.replace(['_', '-'], "").as_str() {
+            "cursor" | "nextcursor" | "lasteventid" => Some("after"),
+            _ => NAMES.iter().map(|(known, _)| *known).find(is_near),
+        };
+        meant.map_or(Ok(None), |meant| {
+            Err(bad_request(format!("unknown parameter {}; did you mean `{meant}`?", quoted(text))))
+        })
     }
 
     fn error_code(self) -> ErrorCode {
         match self {
             Self::Channel => ErrorCode::BadChannel,
             Self::After => ErrorCode::BadCursor,
-            Self::Wait | Self::Limit => ErrorCode::BadRequest,
+            _ => ErrorCode::BadRequest,
         }
     }
 }
@@ -55,6 +74,8 @@ pub struct Params {
     pub wait: Option<Duration>,
     after: Option<After>,
     limit: Option<usize>,
+    heartbeat: Option<Duration>,
+    empty_status: Option<u16>,
     channels_max: usize,
 }
 
@@ -80,6 +101,9 @@ impl Params {
             }
             params.channels = vec![pattern];
         }
+        if params.wants_204() && params.heartbeat().is_some() {
+            return Err(bad_request("a heartbeat needs a body, and empty=204 has none; drop one"));
+        }
         Ok(params)
     }
 
@@ -91,11 +115,19 @@ impl Params {
         self.limit.unwrap_or(LIMIT_DEFAULT)
     }
 
+    pub fn heartbeat(&self) -> Option<Duration> {
+        self.heartbeat.filter(|every| !every.is_zero())
+    }
+
+    pub fn wants_204(&self) -> bool {
+        self.empty_status == Some(204)
+    }
+
     fn read_query(&mut self, query: &str) -> Result<(), ApiError> {
         for pair in query.split('&') {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = unescape(name, ErrorCode::BadRequest).ok();
-            let Some(name) = name.and_then(|name| Name::find(&name)) else { continue };
+            let name = unescape(name, ErrorCode::BadRequest).unwrap_or_default();
+            let Some(name) = Name::find(&name)? else { continue };
             if matches!(name, Name::Channel) && value.contains('+') {
                 let message = "in a query '+' means a space; write a channel's own '+' as %2B";
                 return Err(ApiError::new(ErrorCode::BadChannel, message));
@@ -110,7 +142,7 @@ impl Params {
             return Ok(());
         }
         for (field, value) in json::object(body, BODY_SHAPE)? {
-            match Name::find(&field) {
+            match Name::find(&field)? {
                 Some(_) if json::is_null(value) => {}
                 Some(Name::Channel) => self.read_channel_list(value)?,
                 Some(name) => match json::string(&field, value) {
@@ -158,6 +190,8 @@ impl Params {
             Name::After => once("after", &mut self.after, after("`after`", text)?),
             Name::Wait => self.cap_wait("`wait`", text),
             Name::Limit => once("limit", &mut self.limit, limit(text)?),
+            Name::Heartbeat => once("heartbeat", &mut self.heartbeat, heartbeat(text)?),
+            Name::Empty => once("empty", &mut self.empty_status, empty_status(text)?),
         }
     }
 
@@ -173,14 +207,7 @@ impl Params {
     }
 
     fn cap_wait(&mut self, source: &str, text: &str) -> Result<(), ApiError> {
-        let seconds = text.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-        let seconds = seconds.ok_or_else(|| {
-            bad_request(format!(
-                "{source} is {}; give a number of seconds from 0 up, such as 25 or 0.5",
-                quoted(text)
-            ))
-        })?;
-        let wait = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        let wait = seconds(source, text)?;
         self.wait = Some(self.wait.map_or(wait, |earlier| earlier.min(wait)));
         Ok(())
     }
@@ -191,6 +218,30 @@ fn once<T: Copy + PartialEq>(name: &str, slot: &mut Option<T>, value: T) -> Resu
         return Err(bad_request(format!("`{name}` is given twice, differently; send it once")));
     }
     Ok(())
+}
+
+fn seconds(source: &str, text: &str) -> Result<Duration, ApiError> {
+    let seconds = text.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    let seconds = seconds.ok_or_else(|| {
+        bad_request(format!(
+            "{source} is {}; give a number of seconds from 0 up, such as 25 or 0.5",
+            quoted(text)
+        ))
+    })?;
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+fn heartbeat(text: &str) -> Result<Duration, ApiError> {
+    let every = seconds("`heartbeat`", text)?;
+    if !every.is_zero() && every < HEARTBEAT_MIN {
+        return Err(bad_request("`heartbeat` is under 0.1 seconds; give more, or 0 for none"));
+    }
+    Ok(every)
+}
+
+fn empty_status(text: &str) -> Result<u16, ApiError> {
+    let status = text.trim().parse().ok().filter(|status| matches!(status, 200 | 204));
+    status.ok_or_else(|| bad_request(format!("`empty` is {}; give 204 or 200", quoted(text))))
 }
 
 fn after(source: &str, text: &str) -> Result<After, ApiError> {

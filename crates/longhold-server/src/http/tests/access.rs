@@ -38,7 +38,7 @@ async fn every_route_checks_the_token_and_says_what_is_wrong_with_it() {
         (unsigned, "unauthorized", "HS256"),
         (sign_with(Algorithm::HS512, SECRET, &valid), "unauthorized", "algorithm"),
         (sign_with(Algorithm::HS256, &"x".repeat(32), &valid), "unauthorized", "signature"),
-        (with(json!({"exp": null})), "unauthorized", "no exp"),
+        (with(json!({"exp": null})), "unauthorized", "exp claim is missing"),
         (with(json!({"exp": "never"})), "unauthorized", "exp must be"),
         (with(json!({"exp": START_MS})), "unauthorized", "not ms"),
         (with(json!({"exp": START_S})), "token_expired", "2027-01-15T08:00:00"),

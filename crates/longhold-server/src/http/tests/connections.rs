@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::rig::{Peer, Rig};
+use super::rig::{PEER, Peer, Rig};
 use crate::http::connection;
 
 const PUBLISH: &str = "POST /v1/channels/a/events";
@@ -27,8 +27,8 @@ async fn a_connection_is_a_small_task() {
     let rig = Rig::new(&[]).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let bytes = size_of_val(&connection::serve(Arc::clone(&rig.server), socket));
-    assert!(bytes <= 900, "each parked poll now takes {bytes} bytes; box what is large and rare");
+    let bytes = size_of_val(&connection::serve(Arc::clone(&rig.server), socket, PEER));
+    assert!(bytes <= 800, "each parked poll now takes {bytes} bytes; box what is large and rare");
 }
 
 #[tokio::test]
@@ -186,7 +186,7 @@ async fn a_shortage_of_descriptors_closes_the_longest_idle_and_no_parked_poll() 
         peer.exchange(rig.request("GET /health", "", "")).await;
         sleep(Duration::from_secs(2)).await;
     }
-    rig.server.close_idle.notify_one();
+    rig.gateway.engine.close_idle.notify_one();
     let began = Instant::now();
     assert!(idle[0].next().await.is_none() && began.elapsed().is_zero());
     assert_eq!(idle[1].exchange(rig.request(PUBLISH, "", r#"{"data":1}"#)).await.status, 201);

@@ -15,6 +15,8 @@ const LINES: &[(&str, &str)] = &[
     ("GET /v1/events?channel=a,b*&limit=2&wait=0", ""),
     ("GET /v1/events?channel=quiet&wait=0.5", ""),
     ("GET /v1/events?after=garbage", ""),
+    ("GET /v1/events?channel=quiet&wait=1&empty=204", ""),
+    ("OPTIONS /v1/poll", ""),
     ("GET /v1/events?channel=a#channel=b", ""),
     ("GET /v1/events?channel=b:é&x={|}", ""),
     ("GET /v1/events??", ""),
@@ -48,6 +50,9 @@ const HEADERS: &[&str] = &[
     "X-Long-Poll-Timeout: 0.1",
     "Authorization: Bearer other",
     "Cookie: é",
+    "Origin: https://app.example",
+    "Origin: https://other.example",
+    "Access-Control-Request-Method: POST",
     "Content-Encoding: gzip",
 ];
 
@@ -90,7 +95,11 @@ impl Sent {
     fn text(&self, token: &str) -> String {
         let Self { line: (line, body), version, .. } = *self;
         let (length, mut body) = (body.len(), body.to_owned());
-        let mut lines = vec![format!("{line} HTTP/{version}"), "Idempotency-Key: k".into()];
+        let mut lines = vec![
+            format!("{line} HTTP/{version}"),
+            "Idempotency-Key: k".into(),
+            "X-Request-Id: r".into(),
+        ];
         lines.extend(self.headers.iter().map(|header| (*header).into()));
         lines.extend(self.has_token.then(|| format!("Authorization: Bearer {token}")));
         match self.framing {
@@ -129,7 +138,11 @@ async fn converse(mut peer: Peer, pieces: &[&[u8]], requests: usize) -> Vec<Answ
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn compare(requests: &[Sent], cuts: &[Index]) {
-    let rig = Rig::with_clock(&[("hold.jitter", "0s")], ManualClock::new().clock()).await;
+    let rig = Rig::with_clock(
+        &[("hold.jitter", "0s"), ("cors.origins", "https://app.example")],
+        ManualClock::new().clock(),
+    )
+    .await;
     rig.call("POST /v1/channels/a/events", "Idempotency-Key: k\r\n", "{\"data\":0}").await;
     for (channel, data) in [("b:é", "1"), ("large", &"7".repeat(70_000)), ("a", "2")] {
         rig.publish(channel, data).await;

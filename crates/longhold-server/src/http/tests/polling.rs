@@ -29,9 +29,9 @@ async fn a_parked_poll_gets_an_event_without_any_time_passing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_is_a_success_that_moves_the_cursor_to_the_head() {
-    let rig = Rig::new(&[("retention.bytes", "100")]).await;
+    let rig = Rig::new(&[("retention.bytes", "1KiB")]).await;
     let mut peer = rig.park("GET /v1/events?channel=quiet&wait=10", "").await;
-    for number in 0..5 {
+    for number in 0..50 {
         rig.publish("busy", number).await;
     }
     let answer = peer.answer().await;
@@ -155,7 +155,7 @@ async fn waiter_limits_turn_away_only_polls_that_would_wait() {
     for (admitted, refused, status, code, setting) in [
         (user("t", "ann"), user("t", "ann"), 429, "too_many_waiters", "waiters_per_user"),
         (user("t", "bo"), user("t", "cy"), 429, "too_many_waiters", "waiters_per_tenant"),
-        (user("u", "ann"), user("v", "di"), 503, "overloaded", "limits.waiters)"),
+        (user("u", "ann"), user("v", "di"), 503, "overloaded", "limits.waiters,"),
     ] {
         rig.token = admitted;
         parked.push(rig.park("GET /v1/events", "").await);
@@ -182,7 +182,7 @@ async fn draining_answers_the_parked_and_parks_no_more() {
     let answer = peer.answer().await;
     assert_eq!((answer.data(), answer.header("connection")), (json!([]), Some("close")));
     assert_eq!(answer.json()["server_time_ms"], START_MS);
-    assert!(answer.json()["next_poll_delay_ms"].as_u64() >= Some(250));
+    assert!(answer.json()["next_poll_delay_ms"].as_u64() >= Some(1000));
     for target in ["/v1/events", "/ready"] {
         rig.get(target).await.assert_error(503, "draining", "shutting down");
     }

@@ -3,24 +3,30 @@
 //! Connections are in-memory pipes unless a test brings a socket, so that a paused clock
 //! moves only when every byte has been dealt with.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use httparse::Status::Complete;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use longhold_protocol::{Cursor, Tenant};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::time::Instant;
 
-use crate::Gateway;
 use crate::clock::{Clock, millis};
 use crate::engine::Engine;
 use crate::http::connection::{self, Server};
-use crate::testing::{START_MS, event, settings, until};
+use crate::store::memory::MemoryStore;
+use crate::telemetry::{Probe, Usage};
+use crate::testing::{FaultyStore, START_MS, event, settings, until};
+use crate::{Gateway, Settings};
 
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 pub const START_S: u64 = START_MS / 1000;
+pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7));
 
 pub struct Rig {
+    pub store: Arc<FaultyStore>,
     pub gateway: Gateway,
     pub server: Arc<Server>,
     /// Sent by the helpers below. At first it may do anything, for a year.
@@ -40,25 +46,47 @@ pub fn granting(access: Value) -> String {
     sign(&json!({"exp": START_S + 31_536_000, "longhold": access}))
 }
 
+pub fn following_tokio() -> Clock {
+    let began = Instant::now();
+    Clock::new(move || START_MS + millis(began.elapsed()))
+}
+
 impl Rig {
     /// Its wall clock follows tokio's.
     pub async fn new(changes: &[(&str, &str)]) -> Self {
-        let began = Instant::now();
-        Self::with_clock(changes, Clock::new(move || START_MS + millis(began.elapsed()))).await
+        Self::with_clock(changes, following_tokio()).await
     }
 
+    /// The machine seems idle, whatever other tests are doing.
     pub async fn with_clock(changes: &[(&str, &str)], clock: Clock) -> Self {
-        let changes = [&[("store.kind", "memory"), ("auth.secret", SECRET)], changes].concat();
-        let engine = Arc::new(Engine::open(settings(&changes), clock).await.unwrap());
-        let (server, _) = Server::new(Arc::clone(&engine));
+        Self::on(Self::settings(changes), clock, Probe::new(Usage::default)).await
+    }
+
+    pub fn settings(changes: &[(&str, &str)]) -> Settings {
+        settings(&[&[("store.kind", "memory"), ("auth.secret", SECRET)], changes].concat())
+    }
+
+    pub async fn on(settings: Settings, clock: Clock, probe: Probe) -> Self {
+        settings.check().unwrap();
+        let store = FaultyStore::around(Arc::new(MemoryStore::new().unwrap()));
+        let engine = Arc::new(Engine::on(store.clone(), settings, clock, probe).await.unwrap());
+        let (server, _) = Server::public(Arc::clone(&engine));
         let token = granting(json!({"subscribe": ["*"], "publish": ["*"]}));
-        Self { gateway: Gateway { engine }, server, token }
+        Self { store, gateway: Gateway { engine, tls: None }, server, token }
     }
 
     pub fn connect(&self) -> Peer {
         let (ours, theirs) = tokio::io::duplex(64 << 10);
-        tokio::spawn(connection::serve(Arc::clone(&self.server), theirs));
+        tokio::spawn(connection::serve(Arc::clone(&self.server), theirs, PEER));
         Peer::new(ours)
+    }
+
+    /// The value of one series, named without the prefix.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let (all, start) = (self.gateway.engine.metrics(), format!("longhold_{series} "));
+        let value = all.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("no {series} in:\n{all}")).parse().unwrap()
     }
 
     /// `line` is the method and the target. Each of `headers` ends with CRLF.
@@ -146,13 +174,25 @@ impl Answer {
     fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
         let mut slots = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Response::new(&mut slots);
-        let httparse::Status::Complete(start) = head.parse(bytes).unwrap() else { return None };
+        let Complete(start) = head.parse(bytes).unwrap() else { return None };
         let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
         let mut headers: Vec<_> =
             head.headers.iter().map(|it| (it.name.to_lowercase(), text(it.value))).collect();
         headers.sort();
         let mut answer =
             Self { version: head.version?, status: head.code?, headers, body: String::new() };
+        if answer.header("transfer-encoding") == Some("chunked") {
+            let mut end = start;
+            while let Complete((skip, size)) = httparse::parse_chunk_size(&bytes[end..]).unwrap() {
+                let chunk = bytes.get(end + skip..end + skip + size as usize + 2)?;
+                answer.body += text(chunk).strip_suffix("\r\n").unwrap();
+                end += skip + chunk.len();
+                if size == 0 {
+                    return Some((answer, end));
+                }
+            }
+            return None;
+        }
         let end = start + answer.header("content-length").map_or(0, |it| it.parse().unwrap());
         answer.body = text(bytes.get(start..end)?);
         Some((answer, end))

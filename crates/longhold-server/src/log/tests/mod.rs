@@ -4,10 +4,13 @@ mod writing;
 
 use std::pin::pin;
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use super::*;
 use crate::store::memory::MemoryStore;
 use crate::testing::{FaultyStore, ManualClock, append, event, settings};
+
+const NO_TAGS: [u32; 2] = [0; 2];
 
 struct Rig {
     log: Log,
@@ -22,7 +25,10 @@ impl Rig {
 
     async fn on(store: Arc<dyn Store>, changes: &[(&str, &str)]) -> Self {
         let (store, clock) = (FaultyStore::around(store), ManualClock::new());
-        let log = Log::open(store.clone(), &settings(changes), clock.clock()).await.unwrap();
+        let log =
+            Log::open(store.clone(), &settings(changes), clock.clock(), Arc::new(Metrics::new()))
+                .await
+                .unwrap();
         Self { log, store, clock }
     }
 

@@ -117,7 +117,10 @@ impl World {
             ("limits.tail_bytes", &*self.tail_bytes.to_string()),
         ];
         let store = Arc::new(SqliteStore::open(&self.data).unwrap());
-        let log = Log::open(store, &settings(&changes), self.clock.clock()).await.unwrap();
+        let log =
+            Log::open(store, &settings(&changes), self.clock.clock(), Arc::new(Metrics::new()))
+                .await
+                .unwrap();
         self.let_time_pass(0).await;
         let interests = READERS.map(|(tenant, patterns)| interest(tenant, patterns));
         let mut parked: [Option<Reader>; READERS.len()] = Default::default();
@@ -132,7 +135,7 @@ impl World {
                     let after = self.cursors[reader].map_or(After::Start, After::Cursor);
                     let mut live = parked[reader]
                         .take()
-                        .unwrap_or_else(|| log.reader(&interests[reader], after));
+                        .unwrap_or_else(|| log.reader(&interests[reader], after, NO_TAGS));
                     let is_quiet = self.poll(&mut live, reader, limit, was_parked).await;
                     parked[reader] = (held && is_quiet).then_some(live);
                 }

@@ -9,14 +9,14 @@ async fn next(reader: &mut Reader<'_>) -> Vec<u64> {
 
 async fn expiry(rig: &Rig, cursor: Cursor) -> Option<ExpiryReason> {
     let everything = interest("t", "*");
-    let read = rig.log.reader(&everything, cursor.into()).read(up_to(1)).await;
+    let read = rig.log.reader(&everything, cursor.into(), NO_TAGS).read(up_to(1)).await;
     read.err().map(|error| error.reason.unwrap())
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_event_between_the_empty_read_and_the_wait_is_not_missed() {
     let (rig, interest) = (Rig::new(&[]).await, interest("t", "a"));
-    let mut reader = rig.log.reader(&interest, After::Start);
+    let mut reader = rig.log.reader(&interest, After::Start, NO_TAGS);
     assert!(next(&mut reader).await.is_empty() && !is_ready(reader.woken()));
     rig.publish("a", 1).await.unwrap();
     assert!(is_ready(reader.woken()));
@@ -28,7 +28,7 @@ async fn an_event_between_the_empty_read_and_the_wait_is_not_missed() {
 async fn an_event_during_an_empty_read_of_the_store_is_not_missed() {
     let (rig, interest) = (Rig::new(&[("limits.tail_bytes", "0")]).await, interest("t", "a"));
     rig.publish("other", 1).await.unwrap();
-    let mut reader = rig.log.reader(&interest, After::Start);
+    let mut reader = rig.log.reader(&interest, After::Start, NO_TAGS);
     let gate = rig.store.read_gate.write().await;
     let (found, ()) = tokio::join!(next(&mut reader), async {
         until("the store has been read", || *rig.store.reads.lock() == 1).await;
@@ -42,7 +42,7 @@ async fn an_event_during_an_empty_read_of_the_store_is_not_missed() {
 async fn now_is_the_moment_of_subscribing() {
     let (rig, interest) = (Rig::new(&[]).await, interest("t", "a"));
     rig.publish("a", 1).await.unwrap();
-    let mut reader = rig.log.reader(&interest, After::Now);
+    let mut reader = rig.log.reader(&interest, After::Now, NO_TAGS);
     rig.publish("a", 2).await.unwrap();
     assert_eq!(next(&mut reader).await, [2]);
 }
@@ -57,7 +57,7 @@ async fn a_frozen_or_rewound_clock_changes_no_order() {
     let_upkeep_run().await;
     let mut after = After::Start;
     for number in 0..1000 {
-        let page = rig.log.reader(&interest, after).read(up_to(1)).await.unwrap();
+        let page = rig.log.reader(&interest, after, NO_TAGS).read(up_to(1)).await.unwrap();
         assert_eq!((numbers(&page.scan.records), page.more), (vec![number], number < 999));
         after = page.scan.through.into();
     }
@@ -91,7 +91,7 @@ async fn a_quiet_reader_outlasts_a_busy_channel_turning_the_whole_log_over() {
         let_upkeep_run().await;
     };
     let first = rig.log.head();
-    let mut reader = rig.log.reader(&interest, first.into());
+    let mut reader = rig.log.reader(&interest, first.into(), NO_TAGS);
     assert!(next(&mut reader).await.is_empty());
 
     turn_over().await;
@@ -118,9 +118,9 @@ async fn the_tail_is_bounded_and_only_readers_behind_it_touch_the_store() {
         ids.push(rig.publish("a", number).await.unwrap());
         assert!(rig.log.shared.live.lock().tail.footprint() <= 4096);
     }
-    assert_eq!(next(&mut rig.log.reader(&interest, ids[97].into())).await, [98, 99]);
+    assert_eq!(next(&mut rig.log.reader(&interest, ids[97].into(), NO_TAGS)).await, [98, 99]);
     assert_eq!(*rig.store.reads.lock(), 0);
-    assert_eq!(next(&mut rig.log.reader(&interest, ids[0].into())).await.len(), 99);
+    assert_eq!(next(&mut rig.log.reader(&interest, ids[0].into(), NO_TAGS)).await.len(), 99);
     assert_eq!(*rig.store.reads.lock(), 1);
 }
 
@@ -129,7 +129,9 @@ async fn identical_reads_share_one_trip_to_the_store_and_tenants_never_do() {
     let rig = Rig::new(&[("limits.tail_bytes", "0")]).await;
     rig.publish("a", 1).await.unwrap();
     rig.log.publish(append("u", [event("a", 2)])).await.unwrap();
-    let read = async |tenant| next(&mut rig.log.reader(&interest(tenant, "a"), After::Start)).await;
+    let read = async |tenant| {
+        next(&mut rig.log.reader(&interest(tenant, "a"), After::Start, NO_TAGS)).await
+    };
     let gate = rig.store.read_gate.write().await;
     let found =
         tokio::join!(biased; read("t"), read("t"), read("u"), read("t"), async { drop(gate) });
@@ -143,7 +145,7 @@ async fn a_sparse_prefix_is_found_at_the_end_of_a_long_tail() {
     let (rig, interest) = (Rig::new(&[]).await, interest("t", "rare:*"));
     rig.log.publish(append("t", (0..20_000).map(|n| event("busy", n)))).await.unwrap();
     rig.publish("rare:1", 7).await.unwrap();
-    assert_eq!(next(&mut rig.log.reader(&interest, After::Start)).await, [7]);
+    assert_eq!(next(&mut rig.log.reader(&interest, After::Start, NO_TAGS)).await, [7]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -153,11 +155,11 @@ async fn a_cursor_from_another_gateway_on_the_same_store_works_at_once() {
         let here = Rig::on(store.clone(), &[("limits.tail_bytes", tail_bytes)]).await;
         let there = Rig::on(store.clone(), &[]).await;
         let interest = interest("t", "a");
-        let mut parked = here.log.reader(&interest, After::Now);
+        let mut parked = here.log.reader(&interest, After::Now, NO_TAGS);
         let first = there.publish("a", 1).await.unwrap();
         there.publish("a", 2).await.unwrap();
 
-        assert_eq!(next(&mut here.log.reader(&interest, first.into())).await, [2]);
+        assert_eq!(next(&mut here.log.reader(&interest, first.into(), NO_TAGS)).await, [2]);
         assert!(is_ready(parked.woken()));
         assert_eq!(next(&mut parked).await, [1, 2]);
     }

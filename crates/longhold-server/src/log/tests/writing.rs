@@ -16,7 +16,7 @@ async fn queue(rig: &Arc<Rig>, count: u64) -> JoinSet<Result<Cursor, ApiError>> 
 
 async fn stored(rig: &Rig) -> Vec<u64> {
     let everything = interest("t", "*");
-    let page = rig.log.reader(&everything, After::Start).read(up_to(1000)).await;
+    let page = rig.log.reader(&everything, After::Start, NO_TAGS).read(up_to(1000)).await;
     numbers(&page.unwrap().scan.records)
 }
 
@@ -87,7 +87,7 @@ async fn a_failing_store_fails_publishes_and_recovers_by_itself() {
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_only_seemed_to_fail_is_delivered_once() {
     let (rig, interest) = (Rig::new(&[]).await, interest("t", "a"));
-    let mut parked = rig.log.reader(&interest, After::Now);
+    let mut parked = rig.log.reader(&interest, After::Now, NO_TAGS);
     let publish = || rig.log.publish(keyed("k", append("t", [event("a", 1)])));
     *rig.store.fault.lock() = Some(Fault::LostAcknowledgement);
     assert!(publish().await.is_err());
@@ -103,7 +103,7 @@ async fn a_store_that_hangs_is_not_waited_for_without_end() {
     let (rig, interest) = (Rig::new(&[("limits.tail_bytes", "0")]).await, interest("t", "a"));
     rig.publish("a", 1).await.unwrap();
     let _gates = (rig.store.append_gate.write().await, rig.store.read_gate.write().await);
-    let mut reader = rig.log.reader(&interest, After::Start);
+    let mut reader = rig.log.reader(&interest, After::Start, NO_TAGS);
     for error in [rig.publish("a", 2).await.err(), reader.read(up_to(1)).await.err()] {
         assert_eq!(error.unwrap().code, ErrorCode::StoreUnavailable);
     }

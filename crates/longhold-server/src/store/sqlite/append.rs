@@ -15,6 +15,7 @@ impl Writer {
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let commit = insert_group(&transaction, group, self.tag, now_ms)?;
         transaction.commit()?;
+        self.files.check()?;
         Ok(commit)
     }
 }

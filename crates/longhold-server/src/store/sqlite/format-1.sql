@@ -41,4 +41,14 @@ CREATE TABLE idempotency (
 
 CREATE INDEX idempotency_by_time ON idempotency (time_ms);
 
+CREATE TABLE revocations (
+    tenant  TEXT NOT NULL,
+    claim   TEXT NOT NULL,
+    value   TEXT NOT NULL,
+    time_ms INTEGER NOT NULL,
+    UNIQUE (tenant, claim, value)
+) STRICT;
+
+CREATE INDEX revocations_by_time ON revocations (time_ms);
+
 INSERT INTO log VALUES (0, 0, 0);

@@ -2,8 +2,10 @@
 
 mod append;
 mod database;
+mod identity;
 mod index;
 mod read;
+mod revocations;
 mod space;
 #[cfg(test)]
 mod tests;
@@ -19,10 +21,12 @@ use rusqlite::{Connection, ErrorCode};
 use tokio::sync::Semaphore;
 
 pub use database::copy;
+use identity::OpenFiles;
 use space::Disk;
 
 use super::{
-    Append, Commit, Query, ReadError, Retention, Scan, Store, StoreError, View, random_tag,
+    Append, Commit, Query, ReadError, Retention, Revocation, Scan, Store, StoreError, View,
+    random_tag,
 };
 use crate::{Error, folder};
 
@@ -38,6 +42,7 @@ pub struct SqliteStore {
 struct Writer {
     connection: Connection,
     disk: Disk,
+    files: OpenFiles,
     /// The epoch of all that this start appends. The file may be a restored copy.
     tag: u64,
     /// Last, so that it outlives the connection.
@@ -57,7 +62,8 @@ impl SqliteStore {
         let readers = readers.collect::<Result<_, _>>()?;
         folder::sync(data).map_err(Error::at("sync", data))?;
         let tag = random_tag().map_err(Error::at("open", &path))?;
-        let writer = Writer { connection, disk: Disk::of(&path), tag, _folder_lock: folder_lock };
+        let (disk, files) = (Disk::of(&path), OpenFiles::of(&path));
+        let writer = Writer { connection, disk, files, tag, _folder_lock: folder_lock };
         Ok(Self {
             writer: Arc::new(Mutex::new(Some(writer))),
             idle_readers: Arc::new(Mutex::new(readers)),
@@ -82,7 +88,11 @@ impl Store for SqliteStore {
 
     // On the writing connection, so that it never queues behind backlog readers.
     async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
-        self.with_writer(move |writer| read::view(&mut writer.connection, after, bytes)).await
+        self.with_writer(move |writer| {
+            writer.files.check()?;
+            read::view(&mut writer.connection, after, bytes)
+        })
+        .await
     }
 
     async fn read(&self, query: Query) -> Result<Scan, ReadError> {
@@ -100,6 +110,14 @@ impl Store for SqliteStore {
 
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
         self.with_writer(move |writer| writer.trim(retention)).await
+    }
+
+    async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), StoreError> {
+        self.with_writer(move |writer| writer.revoke(&revocation, cutoff_ms)).await
+    }
+
+    async fn revocations(&self) -> Result<Vec<Revocation>, StoreError> {
+        self.with_writer(|writer| revocations::all(&writer.connection)).await
     }
 
     async fn close(&self) {

@@ -10,7 +10,7 @@ use super::index;
 use crate::store::history::Epoch;
 use crate::store::record::Fields;
 use crate::store::scan::Collector;
-use crate::store::{History, Query, ReadError, Record, Scan, StoreError, View};
+use crate::store::{History, Query, ReadError, Record, Scan, Size, StoreError, View};
 
 /// A read ends with the segment in which its index seeks and rows pass this.
 const WORK_MAX: usize = 16_384;
@@ -54,7 +54,11 @@ pub fn view(connection: &mut Connection, after: u64, bytes: usize) -> Result<Vie
         records.push(record);
     }
     records.reverse();
-    Ok(View { history, records })
+    let mut select = snapshot.prepare_cached(
+        "SELECT bytes, (SELECT time_ms FROM events ORDER BY position LIMIT 1) FROM log",
+    )?;
+    let (bytes, oldest_ms) = select.query_row([], |row| row.try_into())?;
+    Ok(View { history, records, size: Size { bytes, oldest_ms } })
 }
 
 pub fn page(connection: &mut Connection, query: &Query) -> Result<Scan, ReadError> {

@@ -1,0 +1,119 @@
+//! Asking the application who a caller is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use longhold_protocol::ApiError;
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
+use reqwest::{StatusCode, Url};
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::grants::{GrantsCache, Remembered};
+use super::remote::{self, Endpoint};
+use super::{Credentials, Grants, Verdict, claims, unauthorized};
+use crate::Error;
+use crate::merge::Merger;
+use crate::telemetry::Complaints;
+
+/// After a restart every client is new to us. The application gets them a few at a time.
+const CALLS_AT_ONCE: usize = 32;
+
+/// What the application knows a caller by.
+pub struct Session {
+    hash: [u8; 32],
+    authorization: Option<Vec<u8>>,
+    cookie: Option<Vec<u8>>,
+}
+
+impl Session {
+    pub fn of(credentials: &Credentials) -> Result<Self, ApiError> {
+        let authorization = credentials.authorization.map(Vec::from);
+        let cookie = Some(credentials.cookies.join(&b"; "[..])).filter(|all| !all.is_empty());
+        if authorization.is_none() && cookie.is_none() {
+            return Err(unauthorized(
+                "the request has no cookie and no token; sign in, and send credentials with it",
+            ));
+        }
+        // No header has a line break in it.
+        let parts = [&authorization, &cookie].map(|part| part.as_deref().unwrap_or_default());
+        let hash = Sha256::new().chain_update(parts[0]).chain_update("\n").chain_update(parts[1]);
+        Ok(Self { hash: hash.finalize().into(), authorization, cookie })
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let fields = [(AUTHORIZATION, &self.authorization), (COOKIE, &self.cookie)];
+        let field = |(name, value): (_, &Option<Vec<u8>>)| {
+            let mut value = HeaderValue::from_bytes(value.as_ref()?).ok()?;
+            value.set_sensitive(true);
+            Some((name, value))
+        };
+        fields.into_iter().filter_map(field).collect()
+    }
+}
+
+pub struct Callback {
+    endpoint: Endpoint,
+    timeout: Duration,
+    answers: GrantsCache,
+    asking: Merger<[u8; 32], Verdict>,
+    turns: Semaphore,
+    complaints: Complaints,
+}
+
+impl Callback {
+    pub fn new(url: &Url, timeout: Duration) -> Result<Self, Error> {
+        Ok(Self {
+            endpoint: Endpoint::for_sessions(url, timeout)?,
+            timeout,
+            answers: Remembered::cache(),
+            asking: Merger::default(),
+            turns: Semaphore::new(CALLS_AT_ONCE),
+            complaints: Complaints::default(),
+        })
+    }
+
+    /// The caller still has to check the time.
+    pub fn remembered(&self, session: &Session) -> Option<Arc<Grants>> {
+        self.answers.get(&session.hash).map(|known| known.grants)
+    }
+
+    pub async fn ask(&self, session: Session, now_ms: u64) -> Verdict {
+        let lookup = async {
+            let verdict = self.call(&session, now_ms).await.unwrap_or_else(|fault| {
+                if self.complaints.is_due() {
+                    tracing::warn!("auth.callback_url is failing, and callers get 503: {fault}");
+                }
+                Err(remote::unavailable("auth.callback_url"))
+            });
+            if let Ok(grants) = &verdict {
+                let grants = Arc::clone(grants);
+                self.answers.insert(session.hash, Remembered { grants, generation: 0 });
+            }
+            verdict
+        };
+        self.asking.ask(session.hash, lookup).await
+    }
+
+    async fn call(&self, session: &Session, now_ms: u64) -> Result<Verdict, String> {
+        let turn = timeout(self.timeout, self.turns.acquire()).await;
+        let _turn = turn.map_err(|_| "it is answering too slowly for the callers in line")?;
+        match self.endpoint.get(session.headers()).await? {
+            (StatusCode::OK, json) => {
+                let claims = serde_json::from_str(&json)
+                    .map_err(|_| "its answer is not a JSON object of claims")?;
+                let grants = claims::read(&claims, Some(now_ms));
+                Ok(Ok(Arc::new(grants.map_err(|fault| format!("its answer's {fault}"))?)))
+            }
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => Ok(Err(unauthorized(
+                "the application (auth.callback_url) does not accept this cookie or token; \
+                 sign in again",
+            ))),
+            (status, _) if status.is_redirection() => Err(format!(
+                "it answered {status}; give its exact URL, and make it answer strangers with 401"
+            )),
+            (status, _) => Err(format!("it answered {status}")),
+        }
+    }
+}

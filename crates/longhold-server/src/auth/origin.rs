@@ -1,0 +1,74 @@
+//! Keeping out web pages that borrow a browser's cookies, or its place on this machine.
+
+use std::net::IpAddr;
+
+use longhold_protocol::{ApiError, ErrorCode, quoted};
+
+use super::Credentials;
+use crate::settings::Cors;
+
+/// With auth off. A page of another origin gives itself away with `Origin`. One that has pointed
+/// its own name at this machine gives itself away with `Host`.
+pub fn check_local(credentials: &Credentials, cors: &Cors) -> Result<(), ApiError> {
+    let refusal = |header: &str, value: &[u8], remedy: &str| {
+        Err(forbidden(format!(
+            "without auth the gateway serves only localhost and its own origin, and this request \
+             has {header} {}; {remedy}, or turn auth on",
+            quoted(&String::from_utf8_lossy(value))
+        )))
+    };
+    match (credentials.host, credentials.origin) {
+        (Some(host), _) if !is_loopback(&String::from_utf8_lossy(host)) => {
+            refusal("Host", host, "call it as localhost")
+        }
+        (host, Some(origin)) if !is_listed(origin, cors) && !is_origin_of(origin, host) => {
+            refusal("Origin", origin, "list that in cors.origins")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Browsers name the page behind every write. A caller that names none is no browser.
+pub fn check_own_page(credentials: &Credentials, cors: &Cors) -> Result<(), ApiError> {
+    let Credentials { origin, fetch_site, host, forwarded_host, .. } = *credentials;
+    let is_own = match (origin, fetch_site) {
+        (Some(origin), _) if is_listed(origin, cors) => true,
+        // The browser's own verdict also holds behind a proxy that rewrites `Host`.
+        (_, Some(site)) => site == b"same-origin",
+        (Some(origin), None) => is_origin_of(origin, forwarded_host.or(host)),
+        (None, None) => true,
+    };
+    if is_own {
+        return Ok(());
+    }
+    Err(forbidden(format!(
+        "a write signed in by cookie must come from the gateway's own origin, and this has \
+         Origin {}; list that in cors.origins, or send a bearer token",
+        quoted(&String::from_utf8_lossy(origin.unwrap_or_default()))
+    )))
+}
+
+/// `*` in the list does not count.
+fn is_listed(origin: &[u8], cors: &Cors) -> bool {
+    cors.origins.iter().any(|listed| listed != "*" && listed.as_bytes() == origin)
+}
+
+fn is_origin_of(origin: &[u8], host: Option<&[u8]>) -> bool {
+    let page = origin.strip_prefix(b"https://").or_else(|| origin.strip_prefix(b"http://"));
+    page.zip(host).is_some_and(|(page, host)| page.eq_ignore_ascii_case(host))
+}
+
+/// `host` may have a port.
+pub fn is_loopback(host: &str) -> bool {
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
+        _ => host,
+    };
+    let address = name.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    name.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+fn forbidden(message: String) -> ApiError {
+    ApiError::new(ErrorCode::Forbidden, message)
+}

@@ -1,0 +1,97 @@
+//! Calls to the services that vouch for callers.
+
+use std::time::Duration;
+
+use longhold_protocol::{ApiError, ErrorCode, decode_text};
+use reqwest::header::{ACCEPT, HeaderMap};
+use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
+
+use super::origin::is_loopback;
+use crate::Error;
+use crate::policy::retry;
+
+const BODY_BYTES_MAX: usize = 1 << 20;
+/// Shorter than the keep-alive of common application servers, so that reuse meets no close.
+const POOL_IDLE: Duration = Duration::from_millis(1500);
+
+/// Errors say what went wrong, and show neither the URL nor anything sent or received.
+#[derive(Clone)]
+pub struct Endpoint {
+    client: Client,
+    url: Url,
+}
+
+impl Endpoint {
+    /// Goes through the proxy in the environment, as a provider on the internet may need.
+    pub fn for_keys(url: &Url, timeout: Duration) -> Result<Self, Error> {
+        let is_near = is_loopback(url.authority());
+        let client = if is_near { Client::builder().no_proxy() } else { Client::builder() };
+        Self::new(client, url, timeout)
+    }
+
+    /// Goes direct, since it carries people's cookies.
+    pub fn for_sessions(url: &Url, timeout: Duration) -> Result<Self, Error> {
+        Self::new(Client::builder().no_proxy(), url, timeout)
+    }
+
+    fn new(mut client: ClientBuilder, url: &Url, timeout: Duration) -> Result<Self, Error> {
+        if url.scheme() == "http" {
+            // A machine without certificates can still speak plain HTTP.
+            client = client.tls_certs_only([]);
+        }
+        let client = client
+            .user_agent(concat!("longhold/", env!("CARGO_PKG_VERSION")))
+            .timeout(timeout)
+            .pool_idle_timeout(POOL_IDLE)
+            .redirect(redirect::Policy::none())
+            .build();
+        let client = client.map_err(|fault| {
+            let cause = root_cause(fault);
+            Error::Settings(format!("cannot call over HTTPS: {cause}; install CA certificates"))
+        })?;
+        Ok(Self { client, url: url.clone() })
+    }
+
+    /// The body of a 200.
+    pub async fn fetch(self) -> Result<String, String> {
+        match self.get(HeaderMap::new()).await? {
+            (StatusCode::OK, body) => Ok(body),
+            (status, _) => Err(format!("it answered {status}")),
+        }
+    }
+
+    /// Only a 200 has its body read.
+    pub async fn get(&self, headers: HeaderMap) -> Result<(StatusCode, String), String> {
+        let request = self.client.get(self.url.clone()).header(ACCEPT, "application/json");
+        let mut response = request.headers(headers).send().await.map_err(root_cause)?;
+        let mut body = Vec::new();
+        while response.status() == StatusCode::OK
+            && let Some(chunk) = response.chunk().await.map_err(root_cause)?
+        {
+            body.extend_from_slice(&chunk);
+            if body.len() > BODY_BYTES_MAX {
+                return Err("its answer is over 1 MiB".into());
+            }
+        }
+        Ok((response.status(), decode_text(&body).ok_or("its answer is not UTF-8")?.into_owned()))
+    }
+}
+
+/// The caller may well be signed in, so this is never a 401.
+pub fn unavailable(setting: &str) -> ApiError {
+    let message = format!(
+        "the gateway cannot check your sign-in, because {setting} is failing (its log says how); \
+         try again shortly"
+    );
+    retry::later(ErrorCode::AuthUnavailable, message, retry::SOON)
+}
+
+/// reqwest's own message only says that the request failed.
+fn root_cause(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "it did not answer within auth.timeout".into();
+    }
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    chain.last().unwrap_or(&error).to_string()
+}

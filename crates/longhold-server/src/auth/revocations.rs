@@ -1,0 +1,97 @@
+//! Users and tokens that an operator has shut out.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use longhold_protocol::{ApiError, ErrorCode, Tenant};
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256};
+
+use super::Grants;
+use crate::Settings;
+use crate::clock::{self, millis};
+use crate::intake::too_large;
+use crate::store::{Revocation, RevokedBy};
+
+/// Stands for one user or one token of one tenant, at a fixed size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mark([u8; 16]);
+
+impl Mark {
+    pub fn new(tenant: &Tenant, claim: RevokedBy, value: &str) -> Self {
+        // A tenant has no line break in it.
+        let hash = Sha256::digest([tenant.as_str(), claim.name(), value].join("\n"));
+        Self(std::array::from_fn(|index| hash[index]))
+    }
+
+    pub fn of(revocation: &Revocation) -> Self {
+        Self::new(&revocation.tenant, revocation.claim, &revocation.value)
+    }
+
+    /// Short enough for each waiter to carry. A clash costs only a needless wake.
+    pub fn tag(self) -> u32 {
+        u32::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
+pub struct Revocations {
+    /// The time of each one's latest revocation.
+    revoked_ms: RwLock<HashMap<Mark, u64>>,
+    age: Option<Duration>,
+    limit: usize,
+}
+
+impl Revocations {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let (age, limit) = (settings.auth.revocation_age, settings.limits.revocations);
+        Self { revoked_ms: RwLock::default(), age, limit }
+    }
+
+    /// Revocations from before this no longer count.
+    pub fn cutoff_ms(&self, now_ms: u64) -> u64 {
+        self.age.map_or(0, |age| now_ms.saturating_sub(millis(age)))
+    }
+
+    /// Takes what the store holds, even past the limit: dropping one would let its token in.
+    pub fn restore(&self, stored: &[Revocation]) {
+        self.revoked_ms.write().extend(stored.iter().map(|it| (Mark::of(it), it.time_ms)));
+    }
+
+    pub fn add(&self, revocation: &Revocation) -> Result<(), ApiError> {
+        let (mut revoked, mark) = (self.revoked_ms.write(), Mark::of(revocation));
+        if revoked.len() >= self.limit && !revoked.contains_key(&mark) {
+            let cutoff_ms = self.cutoff_ms(revocation.time_ms);
+            revoked.retain(|_, time_ms| *time_ms >= cutoff_ms);
+            if revoked.len() >= self.limit {
+                return Err(too_large(format!(
+                    "the gateway keeps {} revocations (limits.revocations); raise that, or set \
+                     auth.revocation_age to the life of your longest token",
+                    self.limit
+                )));
+            }
+        }
+        let time_ms = revoked.entry(mark).or_default();
+        *time_ms = revocation.time_ms.max(*time_ms);
+        Ok(())
+    }
+
+    pub fn check(&self, grants: &Grants, now_ms: u64) -> Result<(), ApiError> {
+        let revoked = self.revoked_ms.read();
+        if revoked.is_empty() {
+            return Ok(());
+        }
+        let revoked_at = |mark: Option<Mark>| {
+            revoked.get(&mark?).copied().filter(|time_ms| *time_ms >= self.cutoff_ms(now_ms))
+        };
+        let issued_ms = grants.lifetime.issued_ms;
+        let message = match (revoked_at(grants.token_mark), revoked_at(grants.user_mark)) {
+            (Some(_), _) => "this token (its jti) has been revoked; get a new one".into(),
+            (None, Some(time_ms)) if issued_ms <= Some(time_ms) => format!(
+                "this user's tokens were revoked at {}; get a new one, with a later iat claim",
+                clock::rfc3339(time_ms)
+            ),
+            _ => return Ok(()),
+        };
+        Err(ApiError::new(ErrorCode::TokenRevoked, message))
+    }
+}

@@ -1,0 +1,86 @@
+//! Waiting for a request, and for all of it.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::Server;
+use super::inspect::{Inspection, Work, inspect, refuse_unread};
+use super::wire::{Socket, Wire};
+use crate::http::request::too_slow;
+
+/// A connection is not closed for being idle before this: its client is about to poll again.
+pub const IDLE_MIN: Duration = Duration::from_secs(1);
+
+/// `None` if the connection ends first.
+pub async fn next_request(
+    wire: &mut Wire<impl Socket>,
+    server: &Server,
+    patience: &Duration,
+) -> Option<Work> {
+    if !wire.has_request() {
+        let idle_since = Instant::now();
+        match timeout_at(idle_since + IDLE_MIN.min(*patience), wire.request_begins()).await {
+            Ok(began) => began?,
+            Err(_) => Box::pin(stay_idle(wire, server, idle_since + *patience)).await?,
+        }
+    }
+    let rest = match inspect(wire, server, None) {
+        Inspection::Complete(work) => return Some(work),
+        partial => Box::pin(read_rest(wire, server, partial)),
+    };
+    rest.await
+}
+
+async fn stay_idle(wire: &mut Wire<impl Socket>, server: &Server, until: Instant) -> Option<()> {
+    tokio::select! {
+        biased;
+        began = wire.request_begins() => began,
+        () = unwanted(server, until) => None,
+    }
+}
+
+/// Ends when an idle connection should be closed.
+pub async fn unwanted(server: &Server, until: Instant) {
+    tokio::select! {
+        () = server.engine.close_idle.notified() => {}
+        _ = server.closing.wait() => {}
+        () = sleep_until(until) => {}
+    }
+}
+
+async fn read_rest(
+    wire: &mut Wire<impl Socket>,
+    server: &Server,
+    mut state: Inspection,
+) -> Option<Work> {
+    let settings = &server.engine.settings;
+    let timeouts = &settings.server;
+    let head_deadline = Instant::now() + timeouts.header_timeout;
+    loop {
+        let arrived = match state {
+            Inspection::Complete(work) => return Some(work),
+            Inspection::PartialHead => {
+                let line = wire.read_line(settings.limits.header_bytes);
+                let arrived = timeout_at(head_deadline, line).await;
+                arrived.map_err(|_| too_slow("header", timeouts.header_timeout))
+            }
+            Inspection::PartialBody { total } => {
+                let deadline = Instant::now() + timeouts.body_timeout;
+                let arrived = timeout_at(deadline, wire.read_up_to(total)).await;
+                arrived.map_err(|_| too_slow("body", timeouts.body_timeout))
+            }
+            Inspection::SignIn(question) => {
+                let began = Instant::now();
+                let verdict = server.engine.auth.ask(*question).await;
+                state = inspect(wire, server, Some((verdict, began.elapsed())));
+                continue;
+            }
+        };
+        match arrived {
+            Ok(still_open) => still_open?,
+            Err(error) => return Some(refuse_unread(error.into(), wire.unread(), settings)),
+        }
+        state = inspect(wire, server, None);
+    }
+}

@@ -1,0 +1,136 @@
+//! Polls and publishes, under hyper.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll as Readiness, ready};
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{self, State};
+use axum::http::request::Parts;
+use axum::http::{Method, Version};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use hyper::body::Frame;
+use longhold_protocol::ApiError;
+use tokio::time::Instant;
+
+use super::incoming::{read_body, read_head, sign_in};
+use super::no_route;
+use crate::engine::Engine;
+use crate::http::call::{Call, Route};
+use crate::http::connection::SMALL_BODY_BYTES;
+use crate::http::poll::{Beat, Heartbeat, Poll};
+use crate::http::reply::{self, Reply};
+use crate::http::request::Request;
+
+const HINT: &str = "poll with GET /v1/events, and publish with POST /v1/channels/{channel}/events";
+
+pub async fn call(State(engine): State<Arc<Engine>>, request: extract::Request) -> Response {
+    // Boxed, so that a parked poll keeps nothing of its request's head.
+    let reply = match Box::pin(prepare(&engine, request)).await {
+        Ok(Call::Poll(poll)) => match poll.heartbeat().cloned() {
+            Some(heartbeat) => return beat(engine, poll, heartbeat).await,
+            None => poll.answer(&engine).await,
+        },
+        Ok(Call::Publish(publish)) => publish.commit(&engine).await,
+        Err(reply) => *reply,
+    };
+    reply.into_response()
+}
+
+pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Reply {
+    match sign_in(&engine, &read_head(&engine, &head)).await {
+        Ok(_) => Reply::json(200, format!(r#"{{"cursor":"{}"}}"#, engine.log.head())),
+        Err(error) => error.into(),
+    }
+}
+
+async fn prepare(engine: &Engine, request: extract::Request) -> Result<Call, Box<Reply>> {
+    let (head, body) = request.into_parts();
+    let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
+    let path = head.uri.path();
+    let route = Route::find(method, path).ok_or_else(|| no_route(path, HINT))?;
+    read(engine, route, &head, body).await.map_err(|error| Box::new(error.into()))
+}
+
+async fn read(
+    engine: &Engine,
+    route: Route<'_>,
+    head: &Parts,
+    body: Body,
+) -> Result<Call, ApiError> {
+    let (request, limits) = (read_head(engine, head), &engine.settings.limits);
+    let began = Instant::now();
+    let verdict = sign_in(engine, &request).await;
+    let waited = began.elapsed();
+    // Nobody gets to fill memory without a grant. But on HTTP/1 a body left unread costs the
+    // connection, so there a small one is read first.
+    let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
+    if !is_small || head.version >= Version::HTTP_2 {
+        let grants = verdict.clone()?;
+        if route.is_publish() {
+            grants.check_may_publish()?;
+        }
+    }
+    let is_writer =
+        route.is_publish() && verdict.as_ref().is_ok_and(|it| it.check_may_publish().is_ok());
+    let budget = if is_writer { &engine.writer_uploads } else { &engine.reader_uploads };
+    let limit = (route.body_limit(limits), || route.body_too_large(limits));
+    let body = read_body(engine, body, budget, limit).await?;
+    // The token may have ended while the body came.
+    let grants = engine.auth.admit(verdict?)?;
+    Call::prepare(engine, route, grants, &Request { body: &body, waited, ..request })
+}
+
+type Answer = Pin<Box<dyn Future<Output = Reply> + Send>>;
+type Waiting = Pin<Box<dyn Future<Output = (Beat, Answer)> + Send>>;
+
+async fn beat(engine: Arc<Engine>, poll: Poll, heartbeat: Arc<Heartbeat>) -> Response {
+    let clock = engine.clock.clone();
+    let mut answer: Answer = Box::pin(async move { poll.answer(&engine).await });
+    if let Beat::Answered(reply) = heartbeat.next(&mut answer).await {
+        return reply.into_response();
+    }
+    let first = Box::pin(std::future::ready((Beat::Due, answer)));
+    let head = heartbeat.head().into_response();
+    head.map(|_| Body::new(Beating { heartbeat, clock, stage: Stage::Waiting(first) }))
+}
+
+/// Spaces, and then the page.
+struct Beating {
+    heartbeat: Arc<Heartbeat>,
+    clock: crate::clock::Clock,
+    stage: Stage,
+}
+
+enum Stage {
+    Waiting(Waiting),
+    Answered(reply::Body),
+}
+
+impl HttpBody for Beating {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+    ) -> Readiness<Option<Result<Frame<Bytes>, Infallible>>> {
+        match &mut self.stage {
+            Stage::Answered(body) => Pin::new(body).poll_frame(task),
+            Stage::Waiting(waiting) => match ready!(waiting.as_mut().poll(task)) {
+                (Beat::Answered(reply), _) => {
+                    self.stage = Stage::Answered(self.heartbeat.body(reply, self.clock.now_ms()));
+                    self.poll_frame(task)
+                }
+                (Beat::Due, mut answer) => {
+                    let heartbeat = Arc::clone(&self.heartbeat);
+                    let next = async move { (heartbeat.next(&mut answer).await, answer) };
+                    self.stage = Stage::Waiting(Box::pin(next));
+                    Readiness::Ready(Some(Ok(Frame::data(Bytes::from_static(b" ")))))
+                }
+            },
+        }
+    }
+}

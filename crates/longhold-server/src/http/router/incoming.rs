@@ -1,0 +1,80 @@
+//! Reading a request that came through hyper.
+
+use std::net::SocketAddr;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{ConnectInfo, OriginalUri};
+use axum::http::request::Parts;
+use http_body_util::BodyExt;
+use longhold_protocol::{ApiError, ErrorCode};
+use tokio::time::timeout;
+
+use crate::auth::Verdict;
+use crate::budget::{Budget, Share};
+use crate::engine::Engine;
+use crate::http::request::{Headers, Link, Request, too_slow};
+use crate::intake::bad_request;
+use crate::policy::retry;
+
+/// The request, so far without its body.
+pub fn read_head<'a>(engine: &Engine, head: &'a Parts) -> Request<'a> {
+    // An application's own server may have said who the peer is.
+    let link = head.extensions.get::<Link>().cloned().unwrap_or_else(|| {
+        let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
+        Link { peer: peer.map(|peer| peer.ip().to_canonical()), socket: None }
+    });
+    let fields = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let mut headers = Headers::read(fields, &link, &engine.settings.server);
+    // HTTP/2 names the host in the URI.
+    if let Some(host) = head.uri.authority() {
+        headers.credentials.host = Some(host.as_str().as_bytes());
+    }
+    let whole = head.extensions.get::<OriginalUri>();
+    let mount = whole.and_then(|whole| whole.path().strip_suffix(head.uri.path()));
+    let (mount, query) = (mount.unwrap_or_default(), head.uri.query().unwrap_or_default());
+    Request { mount, query, headers, body: &[], link, waited: Default::default() }
+}
+
+pub async fn sign_in(engine: &Engine, request: &Request<'_>) -> Verdict {
+    request.headers.check()?;
+    engine.auth.verify(&request.headers.credentials).await
+}
+
+/// Takes from `budget` as the bytes arrive, so that announcing a large body reserves nothing.
+pub async fn read_body(
+    engine: &Engine,
+    mut body: Body,
+    budget: &Budget,
+    (limit, too_large): (usize, impl Fn() -> ApiError),
+) -> Result<Vec<u8>, ApiError> {
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let read = async {
+        let (mut bytes, mut taken) = (Vec::new(), None::<Share>);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| {
+                bad_request("the body was cut short or badly framed; send it again")
+            })?;
+            let Some(data) = frame.data_ref() else { continue };
+            if bytes.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            bytes.extend_from_slice(data);
+            // The last piece is not kept waiting, so a body that comes whole is never refused.
+            if !body.is_end_stream() {
+                let share = budget.take(data.len()).ok_or_else(too_many_uploads)?;
+                taken = Some(share.joined(taken));
+            }
+        }
+        Ok(bytes)
+    };
+    let patience = engine.settings.server.body_timeout;
+    timeout(patience, read).await.unwrap_or_else(|_| Err(too_slow("body", patience)))
+}
+
+fn too_many_uploads() -> ApiError {
+    let message = "too many bodies are arriving at once (limits.upload_bytes); \
+                   nothing was stored, so try again shortly";
+    retry::later(ErrorCode::Overloaded, message, retry::SOON)
+}

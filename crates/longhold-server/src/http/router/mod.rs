@@ -1,0 +1,79 @@
+//! Every route, as an axum router.
+
+mod events;
+mod incoming;
+mod operator;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::OriginalUri;
+use axum::http::Method;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{get, post};
+use longhold_protocol::{ApiError, ErrorCode, quoted};
+
+use super::cors;
+use super::reply::Reply;
+use crate::engine::Engine;
+
+/// For an application to mount where it likes.
+pub fn mountable<S>(engine: Arc<Engine>) -> Router<S> {
+    finish(routes(), engine)
+}
+
+/// For the gateway's own listener: under `server.prefix`, with the health checks also at the root.
+pub fn public(engine: Arc<Engine>) -> Router {
+    let prefix = engine.settings.server.prefix.clone();
+    if prefix.is_empty() {
+        return mountable(engine);
+    }
+    let hint = format!("this gateway's routes are under {prefix} (server.prefix)");
+    let root = checks().fallback(async move |OriginalUri(uri)| no_route(uri.path(), &hint));
+    finish(root.nest(&prefix, routes()), engine)
+}
+
+/// For `admin.listen`, where no token is needed.
+pub fn admin(engine: Arc<Engine>) -> Router {
+    let hint = "this address (admin.listen) serves /metrics, /health and /ready";
+    checks()
+        .route("/metrics", get(operator::open_metrics))
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(async move |OriginalUri(uri)| no_route(uri.path(), hint))
+        .with_state(engine)
+}
+
+fn checks() -> Router<Arc<Engine>> {
+    Router::new()
+        .route("/health", get(async || Reply::json(200, r#"{"status":"ok"}"#)))
+        .route("/ready", get(operator::ready))
+}
+
+fn routes() -> Router<Arc<Engine>> {
+    checks()
+        .route("/v1/events", get(events::call).post(events::call))
+        .route("/v1/channels/{channel}/events", get(events::call).post(events::call))
+        .route("/v1/poll", post(events::call))
+        .route("/v1/cursor", get(events::cursor))
+        .route("/v1/revocations", post(operator::revoke))
+        .route("/metrics", get(operator::metrics))
+        // A channel with a slash in it is a bad channel, and no unknown route.
+        .fallback(events::call)
+}
+
+fn finish<S>(routes: Router<Arc<Engine>>, engine: Arc<Engine>) -> Router<S> {
+    routes
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(Arc::clone(&engine), cors::layer))
+        .with_state(engine)
+}
+
+async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Reply {
+    let (path, method) = (quoted(uri.path()), quoted(method.as_str()));
+    let message = format!("{path} does not take {method}; the Allow header lists what it takes");
+    ApiError::new(ErrorCode::MethodNotAllowed, message).into()
+}
+
+fn no_route(path: &str, hint: &str) -> Reply {
+    ApiError::new(ErrorCode::NotFound, format!("there is no route {}; {hint}", quoted(path))).into()
+}

@@ -1,0 +1,73 @@
+//! A steady rate with room for a burst.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const SWEEP_KEYS_MIN: usize = 1024;
+
+/// Remembers, for each key, when all that it has used will have been earned back.
+pub struct Rates<K> {
+    per_second: f64,
+    burst: usize,
+    /// Keys that owe nothing are swept out whenever the map has doubled.
+    paid_up_at: HashMap<K, Instant>,
+    sweep_at: usize,
+}
+
+impl<K: Clone + Eq + Hash> Rates<K> {
+    pub fn new(per_second: usize, burst: usize) -> Self {
+        let per_second = per_second as f64;
+        Self { per_second, burst, paid_up_at: HashMap::new(), sweep_at: SWEEP_KEYS_MIN }
+    }
+
+    /// Takes `count`, or says how long until it may be taken. More than a whole burst goes
+    /// through when nothing is owed: otherwise it never could.
+    pub fn take(&mut self, key: &K, count: usize, now: Instant) -> Result<(), Duration> {
+        let time_to_earn = |count: usize| Duration::from_secs_f64(count as f64 / self.per_second);
+        let owed = self.paid_up_at.get(key).map_or(Duration::ZERO, |at| *at - now);
+        let may_owe = time_to_earn(self.burst.saturating_sub(count));
+        if owed > may_owe {
+            return Err(owed - may_owe);
+        }
+        self.paid_up_at.insert(key.clone(), now + owed + time_to_earn(count));
+        if self.paid_up_at.len() >= self.sweep_at {
+            self.paid_up_at.retain(|_, at| *at > now);
+            self.sweep_at = SWEEP_KEYS_MIN.max(2 * self.paid_up_at.len());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn a_burst_passes_and_then_the_rate_holds_for_each_key() {
+        let (mut rates, now) = (Rates::new(10, 20), Instant::now());
+        assert!((0..20).all(|_| rates.take(&'a', 1, now).is_ok()));
+        assert_eq!(rates.take(&'a', 3, now), Err(300 * MS));
+        assert_eq!(rates.take(&'b', 20, now), Ok(()));
+        assert_eq!(rates.take(&'a', 3, now + 300 * MS), Ok(()));
+        assert_eq!(rates.take(&'a', 1, now + 300 * MS), Err(100 * MS));
+    }
+
+    #[test]
+    fn more_than_a_burst_passes_once_and_is_paid_for_afterwards() {
+        let (mut rates, now) = (Rates::new(10, 10), Instant::now());
+        assert_eq!(rates.take(&'a', 50, now), Ok(()));
+        assert_eq!(rates.take(&'a', 50, now), Err(5000 * MS));
+    }
+
+    #[test]
+    fn quiet_keys_are_forgotten() {
+        let (mut rates, now) = (Rates::new(1000, 1), Instant::now());
+        (0..10_000).for_each(|key| rates.take(&key, 1, now + key * MS).unwrap());
+        assert!(rates.paid_up_at.len() <= SWEEP_KEYS_MIN);
+    }
+}

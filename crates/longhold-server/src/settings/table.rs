@@ -1,0 +1,185 @@
+//! Every setting: its type, its default, and how its text is read.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use reqwest::Url;
+use tracing::Level;
+
+use super::network::{address, cookie_name, endpoint, link, network, origin, prefix};
+use super::values::{
+    Parsed, count, duration, flag, fraction, list, name, one_of, optional, path, size, store_kind,
+};
+use super::{KIB, LogFormat, MIB, Secret, StoreKind};
+
+pub(super) type Setter = fn(&mut Settings, &str) -> Parsed<()>;
+
+const MANY: usize = 100_000_000;
+const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
+const LOG_LEVELS: &[(&str, Level)] = &[
+    ("error", Level::ERROR),
+    ("warn", Level::WARN),
+    ("info", Level::INFO),
+    ("debug", Level::DEBUG),
+];
+
+const fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Each line reads `key: Type = default, value read from the text;`.
+macro_rules! settings {
+    ($text:ident; $($section:ident: $Section:ident {
+        $($key:ident: $Type:ty = $default:expr, $read:expr;)+
+    })+) => {
+        /// A gateway's settings, named as in the TOML file: `hold.base`, `store.data` and so on.
+        ///
+        /// ```
+        /// use longhold_server::Settings;
+        ///
+        /// let mut settings = Settings::default();
+        /// settings.set("store.kind", "memory")?.set("retention.age", "2h")?;
+        /// # Ok::<(), longhold_server::Error>(())
+        /// ```
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $(pub(crate) $section: $Section,)+
+            /// How many sockets parked polls may take, given the open-file limit.
+            pub(crate) sockets: usize,
+        }
+
+        $(
+            #[derive(Clone, Debug)]
+            pub(crate) struct $Section {
+                $(pub $key: $Type,)+
+            }
+        )+
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($section: $Section { $($key: $default,)+ },)+ sockets: usize::MAX }
+            }
+        }
+
+        pub(super) const KEYS: &[(&str, Setter)] = &[$($(
+            (concat!(stringify!($section), ".", stringify!($key)), |settings, $text| {
+                settings.$section.$key = $read;
+                Ok(())
+            }),
+        )+)+];
+    };
+}
+
+settings! { text;
+    server: Server {
+        listen: SocketAddr = (Ipv4Addr::LOCALHOST, 7117).into(), address(text)?;
+        threads: Option<usize> = None, Some(count(text, 1..=1024)?);
+        prefix: String = String::new(), prefix(text)?;
+        trusted_proxies: Vec<IpNet> = Vec::new(), list(text, network)?;
+        header_timeout: Duration = seconds(10), duration(text, "1ms", "1h")?;
+        body_timeout: Duration = seconds(30), duration(text, "1ms", "1h")?;
+        write_timeout: Duration = seconds(30), duration(text, "1ms", "1h")?;
+        idle_timeout: Duration = seconds(65 * 60), duration(text, "1s", "24h")?;
+        tcp_keepalive: Duration = seconds(30), duration(text, "1s", "2h")?;
+    }
+    tls: Tls {
+        certificate: Option<PathBuf> = None, optional(text, path)?;
+        key: Option<PathBuf> = None, optional(text, path)?;
+    }
+    cors: Cors {
+        origins: Vec<String> = Vec::new(), list(text, origin)?;
+        max_age: Duration = seconds(7200), duration(text, "0s", "24h")?;
+    }
+    admin: Admin {
+        listen: Option<SocketAddr> = None, optional(text, address)?;
+    }
+    store: Store {
+        kind: StoreKind = StoreKind::Sqlite, store_kind(text)?;
+        data: PathBuf = "longhold-data".into(), path(text)?;
+    }
+    retention: Retention {
+        age: Duration = seconds(24 * 3600), duration(text, "1ms", "100years")?;
+        bytes: Option<u64> = None, Some(size(text, KIB..=usize::MAX)? as u64);
+        snapshot_url: Option<String> = None, optional(text, link)?;
+    }
+    auth: Auth {
+        enabled: bool = true, flag(text)?;
+        secret: Option<Secret> = None, Some(text.parse()?);
+        previous_secret: Option<Secret> = None, optional(text, str::parse)?;
+        public_key: Option<Secret> = None, optional(text, |text| Ok(Secret(text.trim().into())))?;
+        jwks_url: Option<Url> = None, optional(text, endpoint)?;
+        jwks_refresh: Duration = seconds(300), duration(text, "1s", "24h")?;
+        jwks_max_age: Duration = seconds(24 * 3600), duration(text, "1s", "30days")?;
+        callback_url: Option<Url> = None, optional(text, endpoint)?;
+        timeout: Duration = seconds(5), duration(text, "1ms", "20s")?;
+        // Blank is an error for these two: it would switch a check off.
+        issuer: Option<String> = None, Some(name(text)?);
+        audience: Vec<String> = Vec::new(), list(&name(text)?, name)?;
+        cookie: Option<String> = None, optional(text, cookie_name)?;
+        revocation_age: Option<Duration> = None,
+            optional(text, |text| duration(text, "1s", "100years"))?;
+    }
+    hold: Hold {
+        base: Duration = seconds(25), duration(text, "1ms", "1h")?;
+        jitter: Option<Duration> = None, Some(duration(text, "0s", "1h")?);
+        min: Option<Duration> = None, Some(duration(text, "1ms", "1h")?);
+        max: Duration = seconds(55), duration(text, "1ms", "1h")?;
+        grace: Duration = seconds(1), duration(text, "1ms", "1h")?;
+    }
+    limits: Limits {
+        waiters: usize = 200_000, count(text, 1..=MANY)?;
+        waiters_per_user: usize = 32, count(text, 1..=MANY)?;
+        waiters_per_tenant: usize = 100_000, count(text, 1..=MANY)?;
+        streams_per_connection: usize = 1000, count(text, 1..=100_000)?;
+        channels_per_poll: usize = 1000, count(text, 1..=100_000)?;
+        publish_rate: Option<usize> = None, optional(text, |text| count(text, 1..=MANY))?;
+        publish_burst: Option<usize> = None, optional(text, |text| count(text, 1..=MANY))?;
+        event_bytes: usize = 256 * KIB, size(text, 1..=16 * MIB)?;
+        batch_events: usize = 1000, count(text, 1..=100_000)?;
+        batch_bytes: usize = 4 * MIB, size(text, KIB..=256 * MIB)?;
+        header_bytes: usize = 32 * KIB, size(text, KIB..=MIB)?;
+        reply_bytes: usize = MIB, size(text, 1..=256 * MIB)?;
+        unsent_bytes: usize = 256 * MIB, size(text, 0..=usize::MAX)?;
+        upload_bytes: usize = 64 * MIB, size(text, KIB..=usize::MAX)?;
+        queue_bytes: usize = 64 * MIB, size(text, KIB..=1024 * MIB)?;
+        tail_bytes: usize = 16 * MIB, size(text, 0..=usize::MAX)?;
+        revocations: usize = 1_000_000, count(text, 1..=MANY)?;
+    }
+    pressure: Pressure {
+        shorten_above: f64 = 0.80, fraction(text)?;
+        floor_above: f64 = 0.95, fraction(text)?;
+        shed_above: f64 = 0.98, fraction(text)?;
+        shorten_by: f64 = 0.70, fraction(text)?;
+        delay: Duration = seconds(5), duration(text, "0s", "5m")?;
+        retry_min: Duration = seconds(5), duration(text, "1s", "1h")?;
+        retry_max: Duration = seconds(15), duration(text, "1s", "1h")?;
+        cpu: f64 = 0.85, fraction(text)?;
+        memory: f64 = 0.85, fraction(text)?;
+        memory_bytes: Option<usize> = None, optional(text, |text| size(text, MIB..=usize::MAX))?;
+        lag: Duration = Duration::from_millis(100), duration(text, "1ms", "1h")?;
+        strain_delay: Duration = seconds(2), duration(text, "0s", "5m")?;
+        shorten_on_cpu: bool = false, flag(text)?;
+        shorten_on_latency: Option<Duration> = None,
+            optional(text, |text| duration(text, "1ms", "1m"))?;
+    }
+    breaker: Breaker {
+        errors: usize = 100, count(text, 0..=1_000_000)?;
+        window: Duration = seconds(60), duration(text, "1ms", "1h")?;
+        open: Duration = seconds(30), duration(text, "1ms", "1h")?;
+        trials: usize = 3, count(text, 1..=1000)?;
+    }
+    drain: Drain {
+        linger: Duration = Duration::from_millis(500), duration(text, "0s", "1h")?;
+        delay_min: Duration = seconds(1), duration(text, "0s", "5m")?;
+        delay_max: Duration = seconds(5), duration(text, "0s", "5m")?;
+        timeout: Duration = seconds(10), duration(text, "1ms", "1h")?;
+    }
+    log: Log {
+        format: LogFormat = LogFormat::Text, one_of(text, LOG_FORMATS)?;
+        level: Level = Level::INFO, one_of(text, LOG_LEVELS)?;
+        sample: f64 = 0.0, fraction(text)?;
+        closes_per_second: usize = 100, count(text, 0..=MANY)?;
+    }
+}

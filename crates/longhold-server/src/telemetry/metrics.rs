@@ -1,0 +1,150 @@
+//! Prometheus metrics. No label names a channel, a user or a tenant, so their number is fixed.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::Ending;
+use crate::policy::breaker::Phase;
+use crate::policy::pressure::Load;
+
+/// Close around the timeouts that proxies commonly have.
+const DURATION_BUCKETS: [f64; 16] =
+    [0.01, 0.1, 1.0, 5.0, 10.0, 14.0, 16.0, 19.0, 21.0, 26.0, 28.0, 31.0, 45.0, 56.0, 61.0, 120.0];
+const RATIO_BUCKETS: [f64; 9] = [0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.01, 1.1, 1.5];
+const LATENCY_BUCKETS: [f64; 12] =
+    [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0];
+
+type Labels = Vec<(&'static str, &'static str)>;
+
+/// Why a request was turned away.
+#[derive(Clone, Copy)]
+pub enum Shed {
+    Waiters,
+    UserWaiters,
+    TenantWaiters,
+    PublishRate,
+    Queue,
+    Breaker,
+}
+
+const SHED_NAMES: [&str; 6] =
+    ["waiters", "user_waiters", "tenant_waiters", "publish_rate", "queue", "breaker"];
+
+/// Whatever is looked up for each scrape, and not counted as it happens.
+pub struct Readings {
+    pub waiters: usize,
+    pub waiters_limit: usize,
+    pub occupancy: f64,
+    pub is_draining: bool,
+    pub breaker: Phase,
+    pub log_events: u64,
+    pub log_bytes: u64,
+    pub oldest_event_age: Duration,
+    pub unsent_bytes: usize,
+    pub load: Load,
+    pub memory_bytes: u64,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    /// One for each [`Ending`], found in advance so that no poll pays for a lookup.
+    ends: Vec<(Counter, Histogram, Histogram)>,
+    sheds: Vec<Counter>,
+    pub delivery_latency: Histogram,
+    pub published: Counter,
+    pub replies_dropped: Counter,
+    pub store_errors: Counter,
+    pub breaker_trips: Counter,
+}
+
+impl Metrics {
+    pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
+
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("longhold");
+        let all = &mut registry;
+        let histograms = Family::<Labels, Histogram>::new_with_constructor;
+        let durations = histograms(|| Histogram::new(DURATION_BUCKETS));
+        let ratios = histograms(|| Histogram::new(RATIO_BUCKETS));
+        let counters = Family::<Labels, Counter>::default;
+
+        let polls = add(all, "polls", "Polls, by how they ended", counters());
+        let durations = add(all, "poll_duration_seconds", "How long polls took", durations);
+        let ratios = add(all, "hold_ratio", "A poll's duration over its granted hold", ratios);
+        let sheds = add(all, "sheds", "Requests turned away, by the limit they met", counters());
+        let end = |ending: Ending| {
+            let (reason, detail) = ending.names();
+            let mut labels = vec![("reason", reason), ("detail", detail)];
+            labels.retain(|(_, value)| !value.is_empty());
+            let histogram = |family: &Family<_, Histogram>| family.get_or_create_owned(&labels);
+            (polls.get_or_create_owned(&labels), histogram(&durations), histogram(&ratios))
+        };
+        let latency = Histogram::new(LATENCY_BUCKETS);
+        let delivery_latency =
+            add(all, "delivery_latency_seconds", "From a commit to a parked poll's reply", latency);
+        let mut counter = |name, help| add(all, name, help, Counter::default());
+        Self {
+            ends: Ending::ALL.map(end).into(),
+            sheds: SHED_NAMES.map(|it| sheds.get_or_create_owned(&vec![("limit", it)])).into(),
+            delivery_latency,
+            published: counter("published_events", "Events that this gateway has stored"),
+            replies_dropped: counter("replies_dropped", "Replies that were not taken in time"),
+            store_errors: counter("store_errors", "Commits and reads that the store failed"),
+            breaker_trips: counter("breaker_trips", "Times that the breaker has opened"),
+            registry,
+        }
+    }
+
+    pub fn poll_ended(&self, ending: Ending, took: Duration, hold: Duration) {
+        let (count, duration, ratio) = &self.ends[ending as usize];
+        count.inc();
+        duration.observe(took.as_secs_f64());
+        if !hold.is_zero() {
+            ratio.observe(took.div_duration_f64(hold));
+        }
+    }
+
+    pub fn shed(&self, limit: Shed) {
+        self.sheds[limit as usize].inc();
+    }
+
+    pub fn render(&self, now: &Readings) -> String {
+        let breaker = f64::from(now.breaker as u8);
+        let oldest = now.oldest_event_age.as_secs_f64();
+        let mut gauges = Registry::with_prefix("longhold");
+        for (name, help, value) in [
+            ("waiters", "Parked polls", now.waiters as f64),
+            ("waiters_limit", "The setting limits.waiters", now.waiters_limit as f64),
+            ("occupancy_ratio", "The share of seats, or of sockets, in use", now.occupancy),
+            ("draining", "1 once shutdown has begun", f64::from(now.is_draining)),
+            ("breaker_state", "0 closed, 1 trying, 2 open", breaker),
+            ("log_events", "Events kept", now.log_events as f64),
+            ("log_bytes", "Their size, as retention counts it", now.log_bytes as f64),
+            ("log_oldest_event_age_seconds", "The age of the oldest, or 0", oldest),
+            ("unsent_bytes", "Large replies still being written", now.unsent_bytes as f64),
+            ("cpu_ratio", "The share in use of the cores allowed", now.load.cpu),
+            ("memory_bytes", "Resident memory", now.memory_bytes as f64),
+            ("memory_ratio", "Resident memory over its limit", now.load.memory),
+            ("event_loop_lag_seconds", "How late timers run", now.load.lag.as_secs_f64()),
+        ] {
+            add(&mut gauges, name, help, Gauge::<f64, AtomicU64>::default()).set(value);
+        }
+        let mut text = String::new();
+        for registry in [&gauges, &self.registry] {
+            prometheus_text::encode(&mut text, registry).expect("writing to a String cannot fail");
+        }
+        text
+    }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
