@@ -109,3 +109,88 @@ impl KeySet {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jsonwebtoken::Algorithm::ES256;
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{HOUR, Issuer, key_set, settings};
+
+    struct Rig {
+        jwks: Jwks,
+        verifier: Arc<Verifier>,
+        /// What the provider answers, and how often it has.
+        provider: Arc<Mutex<(Result<String, String>, usize)>>,
+    }
+
+    impl Rig {
+        async fn new(issuer: &Issuer) -> Self {
+            let auth = settings(&[("auth.jwks_url", "https://id.example/keys")]).auth;
+            let verifier = Arc::new(Verifier::new(Vec::new(), &auth));
+            let provider = Arc::new(Mutex::new((Ok(key_set(&[issuer])), 0)));
+            let called = Arc::clone(&provider);
+            let fetch = move || {
+                called.lock().1 += 1;
+                std::future::ready(called.lock().0.clone())
+            };
+            let jwks = Jwks::start(fetch, Arc::clone(&verifier), &auth);
+            jwks.refresh().await.unwrap();
+            Self { jwks, verifier, provider }
+        }
+
+        fn accepts(&self, token: &str) -> bool {
+            self.verifier.grants(token.as_bytes()).is_ok()
+        }
+    }
+
+    fn issuer_and_token(id: &str) -> (Issuer, String) {
+        let issuer = Issuer::new(ES256, Some(id));
+        let token = issuer.sign(&json!({"exp": 1}));
+        (issuer, token)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_withdrawn_key_takes_its_verified_tokens_with_it() {
+        let ((old, old_token), (new, new_token)) = (issuer_and_token("a"), issuer_and_token("b"));
+        let rig = Rig::new(&old).await;
+        rig.provider.lock().0 = Ok(key_set(&[&new]));
+        sleep(Duration::from_secs(299)).await;
+        assert!(rig.accepts(&old_token) && !rig.accepts(&new_token));
+        sleep(Duration::from_secs(2)).await;
+        assert!(!rig.accepts(&old_token) && rig.accepts(&new_token));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_with_unknown_keys_shares_spaced_fetches() {
+        let rig = Arc::new(Rig::new(&issuer_and_token("a").0).await);
+        let mut crowd = tokio::task::JoinSet::new();
+        for number in 0..1000 {
+            let rig = Arc::clone(&rig);
+            crowd.spawn(async move {
+                sleep(Duration::from_millis(number * 10)).await;
+                rig.jwks.refresh().await.unwrap();
+            });
+        }
+        crowd.join_all().await;
+        assert_eq!(rig.provider.lock().1, 1 + 5);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_ride_out_an_outage_for_a_day() {
+        let (issuer, token) = issuer_and_token("a");
+        let rig = Rig::new(&issuer).await;
+        for outage in [Err("down".into()), Ok("<html>".into())] {
+            rig.provider.lock().0 = outage;
+            sleep(11 * HOUR).await;
+            assert!(rig.accepts(&token) && rig.jwks.refresh().await.is_err());
+        }
+        sleep(3 * HOUR).await;
+        assert!(!rig.accepts(&token));
+        rig.provider.lock().0 = Ok(key_set(&[&issuer]));
+        sleep(RETRY_INTERVAL + Duration::from_millis(1)).await;
+        assert!(rig.accepts(&token));
+    }
+}

@@ -10,7 +10,8 @@ use tracing::Level;
 
 use super::network::{address, cookie_name, endpoint, link, network, origin, prefix};
 use super::values::{
-    Parsed, count, duration, flag, fraction, list, name, one_of, optional, path, size, store_kind,
+    Parsed, count, duration, flag, fraction, list, name, not_empty, one_of, optional, path, size,
+    store_kind,
 };
 use super::{KIB, LogFormat, MIB, Secret, StoreKind};
 
@@ -116,7 +117,7 @@ settings! { text;
         timeout: Duration = seconds(5), duration(text, "1ms", "20s")?;
         // Blank is an error for these two: it would switch a check off.
         issuer: Option<String> = None, Some(name(text)?);
-        audience: Vec<String> = Vec::new(), list(&name(text)?, name)?;
+        audience: Vec<String> = Vec::new(), list(text, name).and_then(not_empty)?;
         cookie: Option<String> = None, optional(text, cookie_name)?;
         revocation_age: Option<Duration> = None,
             optional(text, |text| duration(text, "1s", "100years"))?;

@@ -48,6 +48,20 @@ fn a_fault_in_the_file_is_named_with_its_remedy() {
         ("[retention]\nbytes = '-5GiB'", "expected a size"),
         ("[retention]\nsnapshot_url = 'javascript:x'", "a URL that starts with"),
         ("[limits]\nwaiters = 0", "a whole number from 1"),
+        ("[pressure]\nshed_above = 98", "such as 80%"),
+        ("[cors]\norigins = ['app.example.com']", "such as https://app.example.com"),
+        ("[cors]\norigins = ['localhost:3000']", "such as https://app.example.com"),
+        ("[cors]\norigins = ['https://a.example/page']", "no path"),
+        ("[cors]\norigins = ['https://*.example.com']", "no wildcard"),
+        ("[cors]\norigins = [1]", "expected a list"),
+        ("[server]\nprefix = '/{x}'", "such as /live"),
+        ("[server]\ntrusted_proxies = ['nginx']", "10.0.0.0/8"),
+        ("[auth]\naudience = []", "auth.audience"),
+        ("[auth]\naudience = ','", "auth.audience"),
+        ("[auth]\ncookie = 'a=b'", "name alone"),
+        ("[auth]\njwks_url = 'id.example/keys'", "starts with https://"),
+        ("[log]\nlevel = 'loud'", "one of error, warn, info, debug"),
+        ("[store]\ndata = '\"x\"'", "without quotes"),
         ("[auth]\nsecret = 'short'", "at least 32"),
         ("[store]\ndata = \"C:\\temp\"", "'single quotes'"),
         ("[store]\ndata = \"C:\\data\"", "line 2, column 12"),
@@ -65,6 +79,7 @@ fn secrets_stay_out_of_messages() {
         from_file(format!("[auth]\nsecret = {secret}")).unwrap_err(),
         from_file("[auth]\nsecret = 'hunter2'").unwrap_err(),
         from_file("[store]\nkind = 'postgres://me:hunter2@db'").unwrap_err(),
+        from_file("[auth]\njwks_url = 'https://me:hunter2@id'").unwrap_err(),
         format!("{:?}", settings(&[("auth.secret", secret)])),
     ] {
         assert!(!shown.contains("hunter2"), "{shown}");
@@ -78,19 +93,53 @@ fn variables_are_settings_unless_they_are_plainly_something_else() {
     for (name, meant) in [
         ("LONGHOLD_HOLD_BSAE", "LONGHOLD_HOLD_BASE"),
         ("LONGHOLD_LIMIT_WAITERS", "LONGHOLD_LIMITS_WAITERS"),
+        ("LONGHOLD_DATA_DIR", "LONGHOLD_STORE_DATA"),
         ("LONGHOLD_SECRET", "LONGHOLD_AUTH_SECRET"),
     ] {
         assert!(from_variable(name, "1").unwrap_err().ends_with(&format!("mean {meant}?")));
     }
-    for name in ["LONGHOLD_URL", "LONGHOLD_SERVICE_HOST", "LONGHOLD_DB_PORT_5432_TCP", "HOME"] {
-        assert!(from_variable(name, "1").is_ok(), "{name}");
+    assert!(from_variable("LONGHOLD_SERVER_PORT", "80").is_err());
+    for (name, value) in [
+        ("LONGHOLD_URL", "1"),
+        ("LONGHOLD_BIN_DIR", "1"),
+        ("LONGHOLD_ADMIN_TOKEN", "1"),
+        ("LONGHOLD_SERVER_SERVICE_HOST", "1"),
+        ("LONGHOLD_SERVER_PORT", "tcp://10.0.0.1:80"),
+        ("LONGHOLD_ADMIN_PORT_80_TCP_PORT", "80"),
+        ("HOME", "1"),
+    ] {
+        assert!(from_variable(name, value).is_ok(), "{name}");
     }
+}
+
+#[test]
+fn lists_shares_and_paths_read_as_people_write_them() {
+    let file = "[cors]\norigins = ['https://A.example/', 'capacitor://localhost']\n\
+                [pressure]\ncpu = '90 %'\n[store]\ndata = '~/log'";
+    let Settings { cors, pressure, store, .. } = from_file(file).unwrap();
+    assert_eq!(cors.origins, ["https://a.example", "capacitor://localhost"]);
+    assert_eq!((pressure.cpu, store.data), (0.9, std::env::home_dir().unwrap().join("log")));
+    let settings = from_variable("LONGHOLD_SERVER_TRUSTED_PROXIES", "10.0.0.0/8, ::1,").unwrap();
+    assert_eq!(settings.server.trusted_proxies.len(), 2);
 }
 
 #[test]
 fn contradictions_are_refused() {
     for (changes, expected) in [
         (&[("hold.max", "10s")][..], "hold.base (25s) is above hold.max (10s)"),
+        (&[("hold.min", "26s")], "hold.min (26s) is above hold.base"),
+        (&[("hold.jitter", "25s")], "lower the jitter"),
+        (&[("pressure.shorten_above", "96%")], "above pressure.floor_above"),
+        (&[("pressure.shed_above", "0.9")], "above pressure.shed_above"),
+        (&[("pressure.retry_min", "20s")], "above pressure.retry_max"),
+        (&[("drain.delay_max", "0s")], "above drain.delay_max"),
+        (&[("auth.jwks_max_age", "1m")], "above auth.jwks_max_age"),
+        (&[("tls.key", "k")], "go together"),
+        (&[("admin.listen", "7117")], "a port of its own"),
+        (&[("auth.jwks_url", "http://a"), ("auth.callback_url", "http://a")], "remove one"),
+        (&[("cors.origins", "*"), ("auth.enabled", "no")], "every web page"),
+        (&[("cors.origins", "*"), ("auth.cookie", "t")], "no auth.cookie"),
+        (&[("limits.publish_burst", "5")], "set that too"),
         (&[("limits.event_bytes", "8MiB")], "raise limits.batch_bytes"),
         (&[("auth.enabled", "off"), ("server.listen", "0.0.0.0:1")], "loopback"),
     ] {

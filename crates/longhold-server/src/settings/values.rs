@@ -85,6 +85,14 @@ pub fn list<T>(text: &str, item: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
     Ok(items)
 }
 
+pub fn not_empty<T>(items: Vec<T>) -> Parsed<Vec<T>> {
+    if items.is_empty() {
+        Err("the list is empty; name one, or remove it".into())
+    } else {
+        Ok(items)
+    }
+}
+
 pub fn name(text: &str) -> Parsed<String> {
     let name = text.trim();
     if name.is_empty() || name.contains(char::is_control) {

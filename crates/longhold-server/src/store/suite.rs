@@ -37,6 +37,8 @@ for_each_store!(
     trimming_by_size_keeps_the_newest_in_bounded_steps,
     foreign_cursors_are_unknown,
     a_view_ends_at_the_head,
+    a_view_gives_the_size_of_what_is_kept,
+    the_latest_revocation_is_kept_until_its_cutoff,
 );
 
 pub async fn put(store: &dyn Store, append: Append, now_ms: u64) -> Outcome {
@@ -243,4 +245,39 @@ async fn a_view_ends_at_the_head(store: &dyn Store) {
     assert_eq!(numbers(&view(2, usize::MAX).await), [3, 4, 5]);
     assert_eq!(numbers(&view(0, 2 * each).await), [4, 5]);
     assert!(view(5, usize::MAX).await.is_empty() && view(0, 0).await.is_empty());
+}
+
+async fn a_view_gives_the_size_of_what_is_kept(store: &dyn Store) {
+    let size = async || store.view(0, 0).await.unwrap().size;
+    for now_ms in [START_MS, START_MS + 5] {
+        put(store, append("t", [event("a", 1)]), now_ms).await;
+    }
+    assert_eq!(size().await, Size { bytes: 148, oldest_ms: Some(START_MS) });
+    trim(store, START_MS, HOUR, 100).await;
+    assert_eq!(size().await, Size { bytes: 74, oldest_ms: Some(START_MS + 5) });
+    trim(store, START_MS, HOUR, 0).await;
+    assert_eq!(size().await, Size { bytes: 0, oldest_ms: None });
+}
+
+async fn the_latest_revocation_is_kept_until_its_cutoff(store: &dyn Store) {
+    let of = |tenant: &str, claim, time_ms| Revocation {
+        tenant: tenant.parse().unwrap(),
+        claim,
+        value: "a'\0é".into(),
+        time_ms,
+    };
+    let kept = async || {
+        let mut kept = store.revocations().await.unwrap();
+        kept.sort_by_key(|revocation| revocation.time_ms);
+        kept
+    };
+    let all =
+        [of("t", RevokedBy::Token, 2), of("u", RevokedBy::User, 3), of("t", RevokedBy::User, 4)];
+    let earlier = of("t", RevokedBy::User, 1);
+    for revocation in [&earlier].into_iter().chain(&all).chain([&earlier]) {
+        store.revoke(revocation.clone(), 0).await.unwrap();
+    }
+    assert_eq!(kept().await, all);
+    store.revoke(all[2].clone(), 3).await.unwrap();
+    assert_eq!(kept().await, all[1..]);
 }

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Probe, Usage};
+use crate::clock::millis;
 use crate::policy::pressure::Load;
 use crate::settings::Pressure;
 use crate::task::Task;
@@ -53,7 +54,7 @@ impl Monitor {
 
     pub fn delivered(&self, latency: Duration) {
         if let Some(latencies) = &self.shared.latencies {
-            latencies.lock().saturating_record(crate::clock::millis(latency));
+            latencies.lock().saturating_record(millis(latency));
         }
     }
 }

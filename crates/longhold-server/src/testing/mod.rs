@@ -1,6 +1,7 @@
 //! What the tests of every module share.
 
 mod faulty;
+mod keys;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +12,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::value::RawValue;
 
 pub use faulty::{Fault, FaultyStore};
+pub use keys::{Issuer, key_set};
 
 use crate::Settings;
 use crate::clock::Clock;

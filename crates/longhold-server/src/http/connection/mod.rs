@@ -13,6 +13,7 @@ mod wire;
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
@@ -25,6 +26,7 @@ use inspect::Work;
 use wire::{Socket, Wire};
 
 use super::call::Call;
+use super::cors::Permit;
 use super::poll::{Beat, Heartbeat, Poll};
 use super::reply::Reply;
 use super::router;
@@ -136,7 +138,7 @@ async fn beat(
     heartbeat: &Heartbeat,
     mut framing: Framing,
 ) -> Option<(Reply, Framing)> {
-    let mut answer = std::pin::pin!(poll.answer(engine));
+    let mut answer = pin!(poll.answer(engine));
     loop {
         let beat = tokio::select! {
             biased;
@@ -161,5 +163,5 @@ async fn beat(
 /// For a caller that speaks plain HTTP where TLS is expected.
 pub async fn refuse_plain_text(socket: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
     let reply = bad_request("this address speaks TLS; use https://").into();
-    frame::send(socket, reply, Framing::last(super::cors::Permit::None), &Settings::default()).await
+    frame::send(socket, reply, Framing::last(Permit::None), &Settings::default()).await
 }

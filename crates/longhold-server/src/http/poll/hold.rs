@@ -16,6 +16,9 @@ use crate::policy::{pressure, retry};
 use crate::store::PageLimit;
 use crate::telemetry::Ending;
 
+/// Added so that a delay is rounded up, and a small one is not lost.
+const ALMOST_1_MS: Duration = Duration::from_nanos(999_999);
+
 impl Poll {
     /// Dropping the future, as a disconnect does, releases the waiter.
     pub async fn answer(&self, engine: &Engine) -> Reply {
@@ -139,9 +142,6 @@ impl<'a> Hold<'a> {
         telemetry.tracer.ended(&poll.trace, poll.hold(), took, ending);
     }
 }
-
-/// Added so that a delay is rounded up, and a small one is not lost.
-const ALMOST_1_MS: Duration = Duration::from_nanos(999_999);
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {

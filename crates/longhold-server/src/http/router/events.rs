@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use super::incoming::{read_body, read_head, sign_in};
 use super::no_route;
+use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::http::call::{Call, Route};
 use crate::http::connection::SMALL_BODY_BYTES;
@@ -100,7 +101,7 @@ async fn beat(engine: Arc<Engine>, poll: Poll, heartbeat: Arc<Heartbeat>) -> Res
 /// Spaces, and then the page.
 struct Beating {
     heartbeat: Arc<Heartbeat>,
-    clock: crate::clock::Clock,
+    clock: Clock,
     stage: Stage,
 }
 

@@ -2,7 +2,7 @@ use jsonwebtoken::Algorithm;
 use longhold_protocol::Claims;
 use serde_json::json;
 
-use super::rig::{Answer, Rig, SECRET, START_S, granting, sign, sign_with};
+use super::rig::{Rig, SECRET, START_S, granting, sign, sign_with};
 use crate::testing::{ManualClock, START_MS};
 
 const GUARDED: [(&str, &str); 6] = [
@@ -13,13 +13,6 @@ const GUARDED: [(&str, &str); 6] = [
     ("POST /v1/channels/a/events", r#"{"data":1}"#),
     ("POST /v1/events", r#"{"events":[{"channel":"a","data":1}]}"#),
 ];
-
-/// With no header but those given.
-async fn bare(rig: &Rig, line: &str, headers: &str, body: &str) -> Answer {
-    let request =
-        format!("{line} HTTP/1.1\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
-    rig.connect().exchange(request).await
-}
 
 #[tokio::test(start_paused = true)]
 async fn every_route_checks_the_token_and_says_what_is_wrong_with_it() {
@@ -49,12 +42,11 @@ async fn every_route_checks_the_token_and_says_what_is_wrong_with_it() {
         (granting(json!({"subscribe": ["a*b"]})), "unauthorized", "a*b"),
     ];
     for (line, body) in GUARDED {
-        let answer = bare(&rig, line, "", body).await;
+        let answer = rig.bare(line, "", body).await;
         answer.assert_error(401, "unauthorized", "longhold token");
         assert_eq!(answer.header("www-authenticate"), Some("Bearer"));
         for (token, code, mentions) in &refused {
-            let answer =
-                bare(&rig, line, &format!("Authorization: Bearer {token}\r\n"), body).await;
+            let answer = rig.bare(line, &format!("Authorization: Bearer {token}\r\n"), body).await;
             answer.assert_error(401, code, mentions);
         }
     }
@@ -62,11 +54,11 @@ async fn every_route_checks_the_token_and_says_what_is_wrong_with_it() {
 
     let token = with(json!({"exp": START_S as f64 + 0.5, "sub": 42, "aud": "app"}));
     for (line, body) in GUARDED {
-        let answer = bare(&rig, line, &format!("authorization: bearer  {token}\r\n"), body).await;
+        let answer = rig.bare(line, &format!("authorization: bearer  {token}\r\n"), body).await;
         assert!(answer.status <= 201, "{answer:?}");
     }
     for line in ["GET /health", "GET /ready"] {
-        assert_eq!(bare(&rig, line, "", "").await.status, 200);
+        assert_eq!(rig.bare(line, "", "").await.status, 200);
     }
 }
 
@@ -160,7 +152,7 @@ async fn without_auth_only_local_callers_are_served() {
             ("Host: localhost.example.com\r\n", "Host"),
             ("Host: 127.0.0.1.example.com:7117\r\n", "Host"),
         ] {
-            bare(&rig, line, headers, body).await.assert_error(403, "forbidden", culprit);
+            rig.bare(line, headers, body).await.assert_error(403, "forbidden", culprit);
         }
     }
     assert_eq!(rig.gateway.cursor(), empty);
@@ -171,7 +163,7 @@ async fn without_auth_only_local_callers_are_served() {
             "Host: [::1]:7117\r\nOrigin: http://[::1]:7117\r\n",
             "Host: LOCALHOST:7117\r\nOrigin: http://localhost:7117\r\n",
         ] {
-            assert!(bare(&rig, line, headers, body).await.status <= 201, "{line} {headers}");
+            assert!(rig.bare(line, headers, body).await.status <= 201, "{line} {headers}");
         }
     }
 }

@@ -25,6 +25,14 @@ async fn bad_polls() {
         ("wait=inf", "bad_request", "number of seconds"),
         ("wait=5s", "bad_request", "number of seconds"),
         ("wait", "bad_request", "number of seconds"),
+        ("chanel=a", "bad_request", "did you mean `channel`?"),
+        ("next_cursor=start", "bad_request", "did you mean `after`?"),
+        ("after=\"start\"", "bad_request", "stray quotes"),
+        ("channel=<name>", "bad_request", "placeholders"),
+        ("heartbeat=yes", "bad_request", "`heartbeat`"),
+        ("heartbeat=0.001", "bad_request", "0 for none"),
+        ("empty=304", "bad_request", "204 or 200"),
+        ("empty=204&heartbeat=5", "bad_request", "drop one"),
         ("limit=0", "bad_request", "from 1 to 1000"),
         ("limit=1.5", "bad_request", "`limit`"),
         ("limit=inf", "bad_request", "`limit`"),
@@ -38,6 +46,7 @@ async fn bad_polls() {
         (r#"{"channels":[]}"#, "bad_channel", "empty"),
         (r#"{"channels":[7]}"#, "bad_request", "`channels`"),
         (r#"{"after":7}"#, "bad_cursor", "not a cursor"),
+        (r#"{"cursor":"start"}"#, "bad_request", "did you mean `after`?"),
         (r#"{"wait":-1}"#, "bad_request", "`wait`"),
         (r#"{"wait":true}"#, "bad_request", "`wait`"),
     ] {
@@ -50,6 +59,9 @@ async fn bad_polls() {
         ("GET /v1/events", "Authorization: Bearer x\r\n", "", "bad_request", "twice"),
         ("GET /v1/events", "", r#"{"channels":["a"]}"#, "bad_request", "POST /v1/poll"),
         ("GET /v1/channels/a/events?channel=b", "", "", "bad_request", "already names"),
+        ("POST /v1/poll", "Content-Length: abc\r\n", "", "bad_request", "Content-Length"),
+        ("POST /v1/poll", "Content-Length: 7\r\n", "", "bad_request", "Content-Length"),
+        ("POST /v1/poll", "Transfer-Encoding: gzip\r\n", "", "bad_request", "only be chunked"),
         ("GET /v1/channels/a,b/events", "", "", "bad_channel", "','"),
     ] {
         rig.call(line, headers, body).await.assert_error(400, code, mentions);

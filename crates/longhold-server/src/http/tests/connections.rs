@@ -9,10 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::rig::{PEER, Peer, Rig};
+use super::rig::{PEER, PUBLISH, Peer, Rig};
 use crate::http::connection;
-
-const PUBLISH: &str = "POST /v1/channels/a/events";
 
 fn chunked(rig: &Rig, chunks: &str) -> String {
     let token = &rig.token;

@@ -1,8 +1,17 @@
 mod access;
 mod bad_input;
+mod browsers;
 mod connections;
+mod endings;
+mod heartbeats;
+mod http2;
+mod keys;
 mod mounted;
+mod outsiders;
 mod parity;
 mod polling;
+mod pressure;
 mod publishing;
+mod revoking;
 mod rig;
+mod slow_peers;

@@ -17,12 +17,16 @@ use crate::clock::{Clock, millis};
 use crate::engine::Engine;
 use crate::http::connection::{self, Server};
 use crate::store::memory::MemoryStore;
+use crate::store::{Revocation, RevokedBy};
 use crate::telemetry::{Probe, Usage};
 use crate::testing::{FaultyStore, START_MS, event, settings, until};
 use crate::{Gateway, Settings};
 
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 pub const START_S: u64 = START_MS / 1000;
+pub const PUBLISH: &str = "POST /v1/channels/a/events";
+/// Headers that leave a request on the lean path, and that send it to hyper.
+pub const BOTH_PATHS: [&str; 2] = ["", "Upgrade: h2c\r\n"];
 pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7));
 
 pub struct Rig {
@@ -44,6 +48,16 @@ pub fn sign(claims: &Value) -> String {
 
 pub fn granting(access: Value) -> String {
     sign(&json!({"exp": START_S + 31_536_000, "longhold": access}))
+}
+
+pub fn reader_claims() -> Value {
+    json!({"exp": START_S + 86_400, "longhold": {"subscribe": ["*"]}})
+}
+
+pub fn as_user(name: &str) -> String {
+    let mut claims = reader_claims();
+    claims["sub"] = name.into();
+    sign(&claims)
 }
 
 pub fn following_tokio() -> Clock {
@@ -104,6 +118,19 @@ impl Rig {
         self.connect().exchange(self.request(line, headers, body)).await
     }
 
+    /// With no header but those given.
+    pub async fn bare(&self, line: &str, headers: &str, body: &str) -> Answer {
+        let length = body.len();
+        let request = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
+        self.connect().exchange(request).await
+    }
+
+    pub async fn revoke(&self, user: &str) {
+        let (engine, tenant) = (&self.gateway.engine, Tenant::default());
+        let (claim, time_ms) = (RevokedBy::User, engine.clock.now_ms());
+        engine.revoke(Revocation { tenant, claim, value: user.into(), time_ms }).await.unwrap();
+    }
+
     pub async fn get(&self, target: &str) -> Answer {
         self.call(&format!("GET {target}"), "", "").await
     }
@@ -155,9 +182,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
                 self.inbox.drain(..length);
                 return Some(answer);
             }
-            self.inbox.reserve(64 << 10);
-            self.stream.read_buf(&mut self.inbox).await.ok().filter(|count| *count > 0)?;
+            self.receive().await?;
         }
+    }
+
+    /// Waits for some bytes, and keeps them for the next answer.
+    pub async fn receive(&mut self) -> Option<()> {
+        self.inbox.reserve(64 << 10);
+        self.stream.read_buf(&mut self.inbox).await.ok().filter(|count| *count > 0).map(drop)
     }
 }
 

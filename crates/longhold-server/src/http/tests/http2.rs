@@ -1,0 +1,158 @@
+//! HTTP/2 with prior knowledge, spoken by hyper's client.
+
+use std::time::Duration;
+
+use axum::http::{Request, Response};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use super::rig::{Rig, following_tokio};
+use crate::telemetry::{Probe, Usage};
+
+struct Client {
+    sender: SendRequest<Full<Bytes>>,
+    connection: JoinHandle<hyper::Result<()>>,
+    token: String,
+}
+
+impl Client {
+    async fn of(rig: &Rig) -> Self {
+        let mut builder = Builder::new(TokioExecutor::new());
+        let handshake = builder
+            .initial_stream_window_size(32 << 10)
+            .handshake(TokioIo::new(rig.connect().stream));
+        let (sender, connection) = handshake.await.unwrap();
+        Self { sender, connection: tokio::spawn(connection), token: rig.token.clone() }
+    }
+
+    /// The request is on its way before this is awaited.
+    fn post(
+        &mut self,
+        path: &str,
+        body: Value,
+    ) -> impl Future<Output = Response<Incoming>> + use<> {
+        let request = Request::post(format!("http://localhost{path}"))
+            .header("authorization", format!("Bearer {}", self.token))
+            .body(body.to_string().into());
+        let response = self.sender.send_request(request.unwrap());
+        async { response.await.unwrap() }
+    }
+}
+
+async fn text(response: Response<Incoming>) -> Option<String> {
+    let body = response.into_body().collect().await.ok()?.to_bytes();
+    Some(String::from_utf8(body.into()).unwrap())
+}
+
+async fn first_data(response: Response<Incoming>) -> Value {
+    serde_json::from_str::<Value>(&text(response).await.unwrap()).unwrap()["events"][0]["data"]
+        .take()
+}
+
+#[tokio::test(start_paused = true)]
+async fn polls_share_a_connection_and_need_only_its_one_descriptor() {
+    let mut settings = Rig::settings(&[]);
+    assert_eq!(settings.fit_open_files(4), Some(2));
+    let rig = Rig::on(settings, following_tokio(), Probe::new(Usage::default)).await;
+    let mut client = Client::of(&rig).await;
+    let mut polls: Vec<_> = (0..500).map(|_| client.post("/v1/poll", json!({}))).collect();
+    rig.until_waiters(500).await;
+    polls.truncate(400);
+    rig.until_waiters(400).await;
+
+    let _last_socket = rig.park("GET /v1/events", "").await;
+    assert_eq!(rig.get("/v1/events").await.status, 503);
+    assert_eq!(Client::of(&rig).await.post("/v1/poll", json!({})).await.status(), 503);
+    polls.push(client.post("/v1/poll", json!({})));
+    rig.until_waiters(402).await;
+
+    let data = json!("x".repeat(100));
+    assert_eq!(client.post("/v1/channels/a/events", json!({"data": data})).await.status(), 201);
+    for poll in polls {
+        assert_eq!(first_data(poll.await).await, data);
+    }
+    assert_eq!(rig.metric("occupancy_ratio"), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_may_be_further_apart_than_the_write_timeout() {
+    let rig = Rig::new(&[("server.write_timeout", "1s")]).await;
+    let (mut client, began) = (Client::of(&rig).await, Instant::now());
+    let response = client.post("/v1/poll", json!({"heartbeat": 4, "wait": 10})).await;
+    assert_eq!(began.elapsed(), Duration::from_secs(4));
+    assert!(text(response).await.unwrap().starts_with("  {\"events\":[]"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_not_read_is_reset_and_the_others_go_on() {
+    let large = json!("x".repeat(200 << 10));
+    for (is_held, seconds, is_whole) in
+        [(true, 10, true), (true, 12, false), (false, 29, true), (false, 31, false)]
+    {
+        let rig = Rig::new(&[]).await;
+        let mut client = Client::of(&rig).await;
+        if !is_held {
+            rig.publish("a", &large).await;
+        }
+        let stalled = client.post("/v1/poll", json!({"wait": 10}));
+        if is_held {
+            rig.until_waiters(1).await;
+            rig.publish("a", &large).await;
+        }
+        let stalled = stalled.await;
+        assert_eq!(first_data(client.post("/v1/poll", json!({})).await).await, large);
+
+        sleep(Duration::from_secs(seconds)).await;
+        assert_eq!(text(stalled).await.is_some(), is_whole, "{is_held} {seconds}");
+        assert_eq!(rig.metric("replies_dropped_total"), f64::from(!is_whole));
+        assert_eq!(first_data(client.post("/v1/poll", json!({})).await).await, large);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_closed_only_while_it_is_idle() {
+    let rig = Rig::new(&[("server.idle_timeout", "20s")]).await;
+    for (wait, is_evicted, seconds) in
+        [(None, false, 10), (Some(50), false, 70), (Some(50), true, 51)]
+    {
+        let (mut client, began) = (Client::of(&rig).await, Instant::now());
+        if is_evicted {
+            rig.gateway.engine.close_idle.notify_one();
+        }
+        if let Some(wait) = wait {
+            text(client.post("/v1/poll", json!({"wait": wait})).await).await.unwrap();
+        }
+        client.connection.await.unwrap().unwrap();
+        assert_eq!(began.elapsed().as_secs(), seconds);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_stops_in_the_preface_is_not_waited_for() {
+    let rig = Rig::new(&[]).await;
+    for start in ["PRI * HTTP/2", "PRI * HTTP/2.0\r\n\r\nS", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"] {
+        let (mut peer, began) = (rig.connect(), Instant::now());
+        peer.send(start).await;
+        while peer.receive().await.is_some() {}
+        assert!((10..=11).contains(&began.elapsed().as_secs()), "{start}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_answers_the_streams_and_then_ends_the_connection() {
+    let rig = Rig::new(&[]).await;
+    let (mut client, began) = (Client::of(&rig).await, Instant::now());
+    let poll = client.post("/v1/poll", json!({}));
+    rig.until_waiters(1).await;
+    rig.gateway.drain();
+    rig.server.close();
+    assert!(text(poll.await).await.unwrap().contains(r#""timeout":true"#));
+    client.connection.await.unwrap().unwrap();
+    assert!(began.elapsed().is_zero());
+}
