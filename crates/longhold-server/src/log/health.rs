@@ -1,7 +1,7 @@
 //! How the store is doing, and whether requests should be sent to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use longhold_protocol::{ApiError, ErrorCode};
@@ -15,19 +15,28 @@ use crate::store::StoreError;
 use crate::telemetry::{Metrics, Shed};
 
 /// How long a request waits for the store before it is answered with 503.
-pub const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Reads and writes wait in lines of their own.
+#[derive(Clone, Copy)]
+pub enum Line {
+    Reads,
+    Writes,
+}
 
 pub struct Health {
     breaker: Mutex<Breaker>,
     /// Whether the writer's last look at the store succeeded.
     is_readable: AtomicBool,
+    /// How many calls have come back, for each [`Line`].
+    finished: [AtomicU64; 2],
     metrics: Arc<Metrics>,
 }
 
 impl Health {
     pub fn new(settings: &settings::Breaker, metrics: Arc<Metrics>) -> Self {
         let breaker = Mutex::new(Breaker::new(settings.clone()));
-        Self { breaker, is_readable: AtomicBool::new(true), metrics }
+        Self { breaker, is_readable: AtomicBool::new(true), finished: Default::default(), metrics }
     }
 
     pub fn phase(&self) -> Phase {
@@ -53,7 +62,12 @@ impl Health {
     }
 
     /// Once for each call to the store, however many requests shared it.
-    pub fn record(&self, error: Option<&StoreError>) {
+    pub fn record(&self, line: Line, error: Option<&StoreError>) {
+        self.finished[line as usize].fetch_add(1, Ordering::Relaxed);
+        self.judge(error);
+    }
+
+    fn judge(&self, error: Option<&StoreError>) {
         self.metrics.store_errors.inc_by(error.is_some().into());
         // A full disk is refused at no cost, and is no reason to stop reading.
         if error == Some(&StoreError::Full) {
@@ -73,11 +87,42 @@ impl Health {
     }
 
     /// A call that hangs reports nothing, so each request that gives up on it counts as an error.
-    pub async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, StoreError> {
+    /// A line that is long but moving is no fault of the store's.
+    pub async fn in_time<T>(
+        &self,
+        line: Line,
+        call: impl Future<Output = T>,
+    ) -> Result<T, StoreError> {
+        let finished = || self.finished[line as usize].load(Ordering::Relaxed);
+        let before = finished();
         timeout(STORE_TIMEOUT, call).await.map_err(|_| {
             let error = StoreError::Failed(format!("no answer in {STORE_TIMEOUT:?}"));
-            self.record(Some(&error));
+            if finished() == before {
+                self.judge(Some(&error));
+            }
             error
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+    use crate::testing::settings;
+
+    #[tokio::test(start_paused = true)]
+    async fn giving_up_counts_only_if_that_line_stood_still() {
+        for (moving, phase) in [(Line::Reads, Phase::Closed), (Line::Writes, Phase::Open)] {
+            let breaker = settings(&[("breaker.errors", "0")]).breaker;
+            let health = Health::new(&breaker, Arc::new(Metrics::new()));
+            let waiting = async {
+                health.record(moving, None);
+                pending::<()>().await;
+            };
+            health.in_time(Line::Reads, waiting).await.unwrap_err();
+            assert_eq!(health.phase(), phase);
+        }
     }
 }

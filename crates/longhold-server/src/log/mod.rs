@@ -13,7 +13,7 @@ use longhold_protocol::{After, ApiError, Cursor, ErrorCode};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use health::Health;
+use health::{Health, Line};
 use live::Live;
 pub use reader::{Page, Reader};
 use writer::{Job, Task, Writer};
@@ -106,7 +106,8 @@ impl Log {
     /// Returns once the revocation is durable. It is tried even while the breaker is open.
     pub async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), ApiError> {
         let Shared { store, health, .. } = &*self.shared;
-        let stored = health.in_time(store.revoke(revocation, cutoff_ms)).await.flatten();
+        let stored =
+            health.in_time(Line::Writes, store.revoke(revocation, cutoff_ms)).await.flatten();
         stored.map_err(|error| {
             let message = format!(
                 "the revocation is in force, but was not stored ({error}) and would not outlive \
@@ -180,14 +181,11 @@ impl Log {
         let question = (query.interest.clone(), query.after, query.limit);
         let read = async {
             let scan = store.read(query).await;
-            health.record(if let Err(ReadError::Store(error)) = &scan {
-                Some(error)
-            } else {
-                None
-            });
+            let error = if let Err(ReadError::Store(error)) = &scan { Some(error) } else { None };
+            health.record(Line::Reads, error);
             scan
         };
-        health.in_time(self.store_reads.ask(question, read)).await?
+        health.in_time(Line::Reads, self.store_reads.ask(question, read)).await?
     }
 
     fn enqueue(&self, task: Task, bytes: u64) -> Result<(), ApiError> {
@@ -207,7 +205,7 @@ impl Log {
         &self,
         reply: oneshot::Receiver<Result<T, StoreError>>,
     ) -> Result<T, ApiError> {
-        match self.shared.health.in_time(reply).await {
+        match self.shared.health.in_time(Line::Writes, reply).await {
             Ok(Ok(Ok(outcome))) => Ok(outcome),
             Ok(Ok(Err(error))) | Err(error) => Err(unavailable(&error)),
             Ok(Err(_)) => Err(closed()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
+use super::{Line, Shared};
 use crate::Settings;
 use crate::clock::Clock;
 use crate::store::{Append, Commit, Outcome, Retention, Size, StoreError};
@@ -135,7 +135,7 @@ impl Writer {
         }
         if !group.refreshers.is_empty() {
             let done = self.follow_store().await;
-            self.shared.health.record(done.as_ref().err());
+            self.shared.health.record(Line::Writes, done.as_ref().err());
             for refresher in group.refreshers {
                 let _ = refresher.send(done.clone());
             }
@@ -144,7 +144,7 @@ impl Writer {
 
     async fn commit(&mut self, appends: Vec<Append>) -> Result<Vec<Outcome>, StoreError> {
         let committed = self.shared.store.append(appends, self.clock.now_ms()).await;
-        self.shared.health.record(committed.as_ref().err());
+        self.shared.health.record(Line::Writes, committed.as_ref().err());
         // If a failed commit went through after all, the next commit or upkeep finds it.
         let Commit { outcomes, records, head } =
             committed.inspect_err(|error| self.complain("publishes are failing", error))?;
