@@ -28,7 +28,7 @@ pub struct Local {
 
 impl Local {
     pub fn config(&self) -> Option<&Path> {
-        self.config.as_ref().filter(|file| !file.is_empty()).map(Path::new)
+        self.config.as_ref().filter(|file| !file.to_string_lossy().trim().is_empty()).map(Path::new)
     }
 
     /// The file, overridden by variables, overridden by flags.
