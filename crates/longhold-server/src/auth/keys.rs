@@ -64,16 +64,27 @@ fn public_keys(setting: &str) -> Result<Vec<Key>, String> {
         let pem = format!("{PEM_BEGIN}{}\n", lines.join("\n"));
         let readers =
             [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
-        readers.iter().find_map(|read| read(pem.as_bytes()).ok())
+        readers.iter().find_map(|read| read(pem.as_bytes()).ok()).filter(is_supported)
     };
     let keys: Option<Vec<_>> = text.split(PEM_BEGIN).skip(1).map(read_block).collect();
     match keys {
         Some(keys) if (1..=KEYS_MAX).contains(&keys.len()) => {
             Ok(keys.into_iter().map(|key| Key { id: None, key, only: None }).collect())
         }
-        _ => {
-            Err(format!("expected 1 to {KEYS_MAX} RSA, EC or Ed25519 public keys in PEM; {REMEDY}"))
-        }
+        _ => Err(format!(
+            "expected 1 to {KEYS_MAX} public keys in PEM, each RSA of 2048 bits or more, P-256, \
+             P-384 or Ed25519; {REMEDY}"
+        )),
+    }
+}
+
+/// Other sizes are read without complaint, and then match no signature.
+fn is_supported(key: &DecodingKey) -> bool {
+    let bytes = key.try_get_as_bytes().map_or(0, <[u8]>::len);
+    match key.family() {
+        AlgorithmFamily::Rsa => bytes > 2048 / 8,
+        AlgorithmFamily::Ec => matches!(bytes, 65 | 97),
+        _ => bytes == 32,
     }
 }
 

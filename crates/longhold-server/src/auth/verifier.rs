@@ -114,8 +114,8 @@ impl Verifier {
                 quoted(id)
             ),
             _ if was_tried => format!(
-                "the token's signature does not match; sign it with this gateway's {}",
-                if is_by_secret { "secret" } else { "issuer's key" }
+                "the token's signature does not match; sign it with {}",
+                if is_by_secret { "this gateway's secret" } else { "a key known to this gateway" }
             ),
             _ => format!(
                 "the token's algorithm, {:?}, fits none of this gateway's keys; sign it with \

@@ -60,7 +60,9 @@ async fn public_keys_can_be_given_however_people_keep_them() {
 async fn what_is_no_public_key_is_refused_at_start_and_not_shown() {
     let private = Issuer::new(ES256, None).pair.serialize_pem();
     let bare_body = private.lines().nth(1).unwrap();
+    let too_large = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
     for (setting, mentions) in [
+        (&*too_large.public_key_pem(), "P-384"),
         (&*private, "private key"),
         (bare_body, "cannot read"),
         ("-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----", "in PEM"),
