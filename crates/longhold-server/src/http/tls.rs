@@ -70,22 +70,21 @@ fn config(current: Arc<Current>) -> Result<ServerConfig, rustls::Error> {
 }
 
 /// Goes by content, which also notices a swapped link. Each change is reported once.
-async fn follow(paths: Paths, first: Pems, current: Arc<Current>) {
-    let mut seen = Ok(first);
+async fn follow(paths: Paths, mut in_use: Pems, current: Arc<Current>) {
+    let mut seen = Ok(in_use.clone());
     loop {
         sleep(RELOAD_INTERVAL).await;
         let found = paths.read().await;
-        if found == seen {
+        if std::mem::replace(&mut seen, found.clone()) == found || found.as_ref() == Ok(&in_use) {
             continue;
         }
-        match found.clone().and_then(|pems| paths.parse(&pems)) {
+        match found.and_then(|pems| Ok((paths.parse(&pems)?, pems))) {
             Ok(renewed) => {
-                *current.0.write() = renewed;
+                (*current.0.write(), in_use) = renewed;
                 tracing::info!("reloaded the TLS certificate");
             }
             Err(fault) => tracing::warn!("keeping the TLS certificate in use: {fault}"),
         }
-        seen = found;
     }
 }
 
