@@ -7,8 +7,8 @@
 #[path = "../tests/binary/support/mod.rs"]
 mod support;
 
+use std::env;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use support::api::{Api, padded};
 use support::gateway::Gateway;
@@ -80,7 +80,5 @@ fn measure(
 }
 
 fn resident_mib(gateway: &Gateway) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", gateway.process.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    gateway.process.resident_kib() as f64 / 1024.0
 }

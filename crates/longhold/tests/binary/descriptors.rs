@@ -6,8 +6,7 @@ use std::net::TcpStream;
 use crate::support::gateway::{Gateway, Setup};
 
 fn limited_to(soft: u32, hard: u32) -> Gateway {
-    let script = format!(r#"ulimit -S -n {soft} && ulimit -H -n {hard} && exec "$@""#);
-    Setup::new().wrapped_in(&["sh", "-c", &script, "sh"]).start()
+    Setup::new().after_shell(&format!("ulimit -S -n {soft} && ulimit -H -n {hard}")).start()
 }
 
 #[test]

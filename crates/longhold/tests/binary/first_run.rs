@@ -1,13 +1,17 @@
 //! The commands that a new user pastes.
 
+use std::process::Command;
+
 use tempfile::TempDir;
 
 use crate::support::api::{Page, data_of, printed_data};
+use crate::support::certificate::Certificate;
 use crate::support::gateway::{Gateway, Setup};
 use crate::support::process::{Process, run};
 use crate::support::{assert_contains, readme, tools};
 
 const AWKWARD_FOLDER: &str = r#"Ann's "live" $data"#;
+const HELLO: &str = r#"{"hello":"world"}"#;
 
 #[test]
 fn the_readme_publishes_with_curl() {
@@ -36,25 +40,49 @@ fn the_greetings_commands_work_without_auth() {
     paste_the_greeting(&Setup::new().data(AWKWARD_FOLDER).no_auth().start());
 }
 
-fn paste_the_greeting(gateway: &Gateway) {
-    let greeting = gateway.process.stdout();
-    let commands: Vec<_> = greeting.lines().filter(|line| line.starts_with("  ")).collect();
-    let [publish, curl, tail] = commands[..] else { panic!("not three commands:\n{greeting}") };
+#[test]
+fn the_greetings_commands_work_with_a_prefix() {
+    paste_the_greeting(&Setup::new().set("server.prefix", "/live").start());
+}
+
+#[test]
+fn the_greetings_commands_work_with_tls_and_a_prefix() {
+    let setup = Setup::new().data(AWKWARD_FOLDER).set("server.prefix", "/live");
+    let gateway = setup.tls(&Certificate::for_name("events.example")).start();
+    let [publish, tail] = commands_in_greeting(&gateway);
+    assert_contains(&publish, "--certificate");
     let elsewhere = TempDir::new().unwrap();
-    let pasted = |command| {
-        assert_contains(command, &gateway.api.url);
-        tools::shell(elsewhere.path(), command)
-    };
-    let hello = [r#"{"hello":"world"}"#];
 
-    let id = run(&mut pasted(publish)).succeeds();
+    run(&mut tools::shell(elsewhere.path(), &publish)).succeeds();
 
-    let page: Page = serde_json::from_str(&run(&mut pasted(curl)).succeeds()).unwrap();
-    assert_eq!(data_of(&page.events), hello);
+    assert_tail_prints_hello(&mut tools::shell(elsewhere.path(), &tail));
+}
+
+fn paste_the_greeting(gateway: &Gateway) {
+    let [publish, curl, tail] = commands_in_greeting(gateway);
+    let elsewhere = TempDir::new().unwrap();
+    let pasted = |command| tools::shell(elsewhere.path(), command);
+
+    let id = run(&mut pasted(&publish)).succeeds();
+
+    let page: Page = serde_json::from_str(&run(&mut pasted(&curl)).succeeds()).unwrap();
+    assert_eq!(data_of(&page.events), [HELLO]);
     assert_eq!(page.events[0].id, id.trim());
 
-    let mut tail = Process::start_group(&mut pasted(tail));
-    tail.wait_until("tail prints", |it| !it.stdout().is_empty());
-    assert_eq!(printed_data(&tail.stdout()), hello);
+    assert_tail_prints_hello(&mut pasted(&tail));
     assert_eq!(elsewhere.path().read_dir().unwrap().count(), 0, "a command left files behind");
+}
+
+fn commands_in_greeting<const COUNT: usize>(gateway: &Gateway) -> [String; COUNT] {
+    let greeting = gateway.process.stdout();
+    let commands: Vec<_> = greeting.lines().filter(|line| line.starts_with("  ")).collect();
+    assert_eq!(commands.len(), COUNT, "{greeting}");
+    commands.iter().for_each(|command| assert_contains(command, &gateway.api.url));
+    std::array::from_fn(|index| commands[index].into())
+}
+
+fn assert_tail_prints_hello(command: &mut Command) {
+    let mut tail = Process::start_group(command);
+    tail.wait_until("tail prints", |it| !it.stdout().is_empty());
+    assert_eq!(printed_data(&tail.stdout()), [HELLO]);
 }

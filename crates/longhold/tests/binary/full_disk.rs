@@ -4,31 +4,21 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 
 use crate::support::api::{Reply, data_of, padded, send};
+use crate::support::eventually;
 use crate::support::gateway::{Gateway, Setup};
-use crate::support::process::run;
-use crate::support::{eventually, tools};
 
 const DISK_BYTES: usize = 16 << 20;
 
 fn on_a_small_disk(setup: Setup) -> Gateway {
-    let unshare = tools::require("unshare", "util-linux");
-    let probe = run(tools::command(&unshare, setup.home()).args(["-rm", "true"]));
-    assert!(
-        probe.code == Some(0),
-        "this test needs user namespaces (on Ubuntu: sysctl \
-         kernel.apparmor_restrict_unprivileged_userns=0): {}",
-        probe.stderr
-    );
     fs::create_dir(setup.home().join("disk")).unwrap();
-    let script = format!(r#"mount -t tmpfs -o size={DISK_BYTES} tmpfs disk && exec "$@""#);
-    let wrapper = [unshare.to_str().unwrap(), "-rm", "sh", "-c", &script, "sh"];
-    setup.wrapped_in(&wrapper).data("disk/data").no_auth().start()
+    let mount = format!("mount -t tmpfs -o size={DISK_BYTES} tmpfs disk");
+    setup.in_namespace("--mount", &mount).data("disk/data").no_auth().start()
 }
 
 #[track_caller]
 fn assert_told_to_retry(reply: &Reply) {
     reply.assert_error(503, "store_unavailable");
-    assert!(reply.headers["retry-after"].to_str().unwrap().parse::<u32>().unwrap() >= 1);
+    assert!(reply.header_number("retry-after") >= 1);
 }
 
 #[test]

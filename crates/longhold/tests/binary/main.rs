@@ -1,10 +1,11 @@
 //! The built `longhold` command, tested from outside with real sockets, disks and programs.
 //!
-//! These need Linux, curl, nginx, Chromium and unshare.
+//! These need Linux, and the programs that `scripts/install-test-tools` installs.
 
 mod backup;
 mod browser;
 mod descriptors;
+mod drain;
 mod durability;
 mod first_run;
 mod full_disk;

@@ -1,9 +1,14 @@
 //! `longhold publish`, given what people really pipe into it.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+
+use tempfile::TempDir;
+
 use crate::support::api::padded;
-use crate::support::gateway::{Gateway, Setup};
+use crate::support::gateway::{ANY_PORT, Gateway, Setup};
 use crate::support::process::{Finished, Process, run, run_with_input};
-use crate::support::{utf16, wait_until};
+use crate::support::{assert_contains, assert_lacks, reserve_port, tools, utf16, wait_until};
 
 fn publish(gateway: &Gateway, input: impl AsRef<[u8]>) -> Finished {
     run_with_input(&mut gateway.command(&["publish", "c"]), input)
@@ -97,6 +102,45 @@ fn a_command_repeated_with_its_key_publishes_once() {
 fn misplaced_or_unquoted_json_is_explained() {
     let gateway = Gateway::start();
     run(&mut gateway.command(&["publish", "c", r#"{"n":1}"#])).fails(1, "put a type before");
+    run(&mut gateway.command(&["publish", "c", "42"])).fails(1, "put a type before");
     run(&mut gateway.command(&["publish", "c", "t", "{n:1}"])).fails(1, "quote it like");
     assert!(gateway.api.stored().is_empty());
+}
+
+#[test]
+fn a_lone_surrogate_stops_utf16_input_at_its_line() {
+    for surrogate in [0xd83e_u16, 0xdd80] {
+        let gateway = Gateway::start();
+        let rest = &utf16("\"\n4\n")[2..];
+        publish(&gateway, [&utf16("1\n2\n\""), &surrogate.to_le_bytes()[..], rest].concat())
+            .fails(1, "line 3: ")
+            .fails(1, "Published the 2 events before");
+        assert_eq!(gateway.api.stored(), ["1", "2"]);
+    }
+}
+
+fn publish_once_to(address: impl std::fmt::Display) -> Finished {
+    let (folder, url) = (TempDir::new().unwrap(), format!("http://{address}"));
+    let args = ["publish", "c", "t", "1", "--retry-for", "0s", "--url", &url];
+    run(&mut tools::longhold(folder.path(), &args))
+}
+
+#[test]
+fn an_unanswered_publish_gives_the_key_that_makes_a_repeat_safe() {
+    let silent = TcpListener::bind(ANY_PORT).unwrap();
+
+    let failed = publish_once_to(silent.local_addr().unwrap());
+
+    failed.fails(1, "may have been stored");
+    let (_, key) = failed.stderr.trim().rsplit_once("--idempotency-key ").unwrap();
+    let request = BufReader::new(silent.accept().unwrap().0).lines().map_while(Result::ok);
+    assert_contains(&request.collect::<Vec<_>>().join("\n"), &format!("idempotency-key: {key}\n"));
+}
+
+#[test]
+fn a_publish_that_never_connected_leaves_no_doubt() {
+    let (_reserved, address) = reserve_port();
+    let failed = publish_once_to(address);
+    failed.fails(1, "longhold serve");
+    assert_lacks(&failed.stderr, "may have been stored");
 }

@@ -1,4 +1,4 @@
-//! Starting and stopping the gateway.
+//! Starting the gateway.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -24,26 +24,13 @@ fn a_port_in_use_is_refused_with_a_remedy() {
 
 #[test]
 fn only_its_owner_can_read_the_secret_or_its_backup() {
-    let gateway = Setup::new().wrapped_in(&["sh", "-c", r#"umask 0 && exec "$@""#, "sh"]).start();
+    let gateway = Setup::new().after_shell("umask 0").start();
     run(&mut gateway.command(&["backup", "copy"])).succeeds();
 
     for folder in [gateway.data(), gateway.home().join("copy")] {
         let mode = folder.join("secret").metadata().unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o600, "in {}", folder.display());
     }
-}
-
-#[test]
-fn sigterm_answers_a_parked_poll_and_exits_cleanly() {
-    let mut gateway = Setup::new().for_parking().start();
-    let head = gateway.api.publish("c", "1");
-    let parked = gateway.api.park(&format!("after={head}"));
-
-    gateway.process.terminate();
-
-    let page = parked.reply().page();
-    assert_eq!((page.events.len(), page.next_cursor), (0, head));
-    gateway.process.finish().succeeds();
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::support::gateway::{ANY_PORT, Setup};
+use crate::support::gateway::{ANY_PORT, Gateway, Setup};
 use crate::support::process::run;
-use crate::support::utf16;
+use crate::support::{tools, utf16};
 
 fn with_file(contents: impl AsRef<[u8]>) -> Setup {
     let setup = Setup::new().flags(&["--config", "longhold.toml"]).no_auth();
@@ -42,4 +42,17 @@ fn an_unknown_setting_suggests_the_nearest() {
         .fails(1, "did you mean retention.age?");
     run(&mut Setup::new().set("limits.waitres", "5").serve_command(ANY_PORT))
         .fails(1, "did you mean LONGHOLD_LIMITS_WAITERS?");
+}
+
+#[test]
+fn blank_variables_count_as_unset() {
+    let gateway = Gateway::start();
+    for blank in ["", " "] {
+        for name in ["LONGHOLD_TOKEN", "LONGHOLD_URL", "LONGHOLD_CONFIG"] {
+            let mut publish = tools::longhold(gateway.home(), &["publish", "c", "t", "1"]);
+            run(publish.env("LONGHOLD_SERVER_LISTEN", &gateway.address).env(name, blank))
+                .succeeds();
+        }
+    }
+    assert_eq!(gateway.api.stored(), ["1"; 6]);
 }

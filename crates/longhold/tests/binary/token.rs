@@ -1,23 +1,20 @@
 //! `longhold token`, and the tokens that the other commands sign for themselves.
 
+use std::fs;
+
 use tempfile::TempDir;
 
 use crate::support::api::{Api, printed_data};
-use crate::support::gateway::Gateway;
+use crate::support::gateway::{Gateway, Setup};
 use crate::support::process::run;
 use crate::support::tools;
-
-fn with_token(gateway: &Gateway, flags: &[&str]) -> Api {
-    let token = run(gateway.command(&["token"]).args(flags)).succeeds();
-    Api::new(&gateway.api.url, Some(token.trim().into()))
-}
 
 #[test]
 fn a_token_grants_only_what_was_asked_for() {
     let gateway = Gateway::start();
     gateway.api.publish("tickets:1", "1");
     gateway.api.publish("payroll", "2");
-    let api = with_token(&gateway, &["--subscribe", "tickets:*", "--publish", "notes,chat"]);
+    let api = gateway.api_with_token(&["--subscribe", "tickets:*", "--publish", "notes,chat"]);
 
     api.publish("chat", "3");
     api.try_publish("tickets:1", "4").assert_error(403, "forbidden");
@@ -35,7 +32,7 @@ fn tenants_do_not_share_a_channel() {
     run(&mut gateway.command(&["publish", "c", "t", "2", "--tenant", "acme"])).succeeds();
 
     assert_eq!(gateway.api.stored(), ["1"]);
-    assert_eq!(with_token(&gateway, &["--tenant", "acme"]).stored(), ["2"]);
+    assert_eq!(gateway.api_with_token(&["--tenant", "acme"]).stored(), ["2"]);
     let printed = run(&mut gateway.command(&["tail", "--no-follow", "--tenant", "acme"]));
     assert_eq!(printed_data(&printed.succeeds()), ["2"]);
 }
@@ -51,4 +48,20 @@ fn away_from_the_secret_commands_need_a_token() {
     run(&mut publish()).fails(1, "pass --token");
     run(publish().env("LONGHOLD_TOKEN", gateway.api.token.as_ref().unwrap())).succeeds();
     assert_eq!(gateway.api.stored(), ["1"]);
+}
+
+#[test]
+fn commands_sign_for_the_configured_issuer_and_audience() {
+    let setup = Setup::new().flags(&["--config", "longhold.toml"]);
+    let settings = "[auth]\nissuer = 'https://id.example'\naudience = ['events', 'other']\n";
+    fs::write(setup.home().join("longhold.toml"), settings).unwrap();
+    let gateway = setup.start();
+    let configured = |args| run(gateway.command(args).args(["--config", "longhold.toml"]));
+
+    configured(&["publish", "c", "t", "1"]).succeeds();
+    let token = configured(&["token"]).succeeds();
+
+    assert_eq!(Api::new(&gateway.api.url, Some(token.trim().into())).stored(), ["1"]);
+    // This one was signed with the same secret, but without the file.
+    gateway.api.poll("").assert_error(401, "unauthorized");
 }

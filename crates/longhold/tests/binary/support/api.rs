@@ -11,6 +11,8 @@ use serde_json::value::RawValue;
 
 use super::DEADLINE;
 
+pub const HOLD_HEADER: &str = "x-long-poll-timeout-ms";
+
 #[derive(Clone)]
 pub struct Api {
     pub url: String,
@@ -30,6 +32,9 @@ pub struct Page {
     pub events: Vec<Event>,
     pub next_cursor: String,
     pub more: bool,
+    pub timeout: bool,
+    pub server_time_ms: u64,
+    pub next_poll_delay_ms: u64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -47,7 +52,14 @@ pub struct Parked(mpsc::Receiver<Reply>);
 impl Api {
     pub fn new(url: &str, token: Option<String>) -> Self {
         let http = Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE);
+        // The tests of TLS check certificates with curl.
+        let http = http.tls_danger_accept_invalid_certs(true).http1_only();
         Self { url: url.into(), token, http: http.build().unwrap() }
+    }
+
+    /// Pooled connections die with the process that they were made to.
+    pub fn reconnected(&self) -> Self {
+        Self::new(&self.url, self.token.clone())
     }
 
     pub fn get(&self, path: &str) -> RequestBuilder {
@@ -81,6 +93,11 @@ impl Api {
         send(self.get(&format!("/v1/events?wait=0&{query}")))
     }
 
+    #[track_caller]
+    pub fn head(&self) -> String {
+        send(self.get("/v1/cursor")).json(200)["cursor"].as_str().unwrap().into()
+    }
+
     /// Everything up to the head of the log.
     #[track_caller]
     pub fn events_after(&self, cursor: &str) -> Vec<Event> {
@@ -107,12 +124,22 @@ impl Api {
     pub fn park(&self, query: &str) -> Parked {
         let (replies, receiver) = mpsc::channel();
         for _ in 0..2 {
-            let request = self.get(&format!("/v1/events?wait=3000&{query}"));
-            let replies = replies.clone();
-            thread::spawn(move || replies.send(send(request)).is_ok());
+            self.poll_in_background(query, replies.clone());
         }
         receiver.recv_timeout(DEADLINE).unwrap().assert_error(503, "overloaded");
         Parked(receiver)
+    }
+
+    /// The poll may not have arrived yet.
+    pub fn begin_long_poll(&self, query: &str) -> Parked {
+        let (replies, receiver) = mpsc::channel();
+        self.poll_in_background(query, replies);
+        Parked(receiver)
+    }
+
+    fn poll_in_background(&self, query: &str, replies: mpsc::Sender<Reply>) {
+        let request = self.get(&format!("/v1/events?wait=3000&{query}"));
+        thread::spawn(move || try_send(request).is_ok_and(|reply| replies.send(reply).is_ok()));
     }
 
     fn signed(&self, request: RequestBuilder) -> RequestBuilder {
@@ -122,9 +149,13 @@ impl Api {
 
 #[track_caller]
 pub fn send(request: RequestBuilder) -> Reply {
-    let response = request.send().unwrap();
+    try_send(request).unwrap()
+}
+
+pub fn try_send(request: RequestBuilder) -> reqwest::Result<Reply> {
+    let response = request.send()?;
     let (status, headers) = (response.status().as_u16(), response.headers().clone());
-    Reply { status, headers, body: response.text().unwrap() }
+    Ok(Reply { status, headers, body: response.text()? })
 }
 
 impl Reply {
@@ -143,6 +174,11 @@ impl Reply {
     pub fn page(&self) -> Page {
         assert_eq!(self.status, 200, "{}", self.body);
         serde_json::from_str(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn header_number(&self, name: &str) -> u64 {
+        self.headers[name].to_str().unwrap().parse().unwrap()
     }
 
     #[track_caller]

@@ -88,7 +88,32 @@ impl Process {
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn resident_kib(&self) -> u64 {
+        self.status_kib("VmRSS:")
+    }
+
+    pub fn peak_resident_kib(&self) -> u64 {
+        self.status_kib("VmHWM:")
+    }
+
+    fn status_kib(&self, label: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(label)).unwrap();
+        value.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    /// Returns all of standard error so far.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, text: &str) -> String {
+        self.wait_until(&format!("the log has {text:?}"), |it| it.stderr().contains(text));
+        self.stderr()
     }
 
     /// As `kill -9` does.

@@ -35,6 +35,17 @@ pub fn shell(folder: &Path, script: &str) -> Command {
     command
 }
 
+/// An installed program, or a failed test.
+pub fn installed(program: &str, debian_package: &str, folder: &Path) -> Command {
+    command(require(program, debian_package), folder)
+}
+
+pub fn curl(folder: &Path) -> Command {
+    let mut curl = installed("curl", "curl", folder);
+    curl.args(["--disable", "--silent", "--show-error"]);
+    curl
+}
+
 /// Finds a program, or fails the test.
 pub fn require(program: &str, debian_package: &str) -> PathBuf {
     let folders = search_path().into_iter().chain(["/usr/sbin".into()]);
