@@ -4,14 +4,17 @@
 
 mod backup;
 mod browser;
+mod crowds;
 mod descriptors;
 mod drain;
 mod durability;
 mod first_run;
 mod full_disk;
 mod nginx;
+mod overload;
 mod publish;
 mod real_input;
+mod restart;
 mod serve;
 mod settings;
 mod support;

@@ -1,0 +1,68 @@
+//! Ten thousand clients that come and go together.
+
+use std::time::Instant;
+
+use tokio::task::JoinHandle;
+
+use crate::support::api::HOLD_HEADER;
+use crate::support::crowd::{Connection, Crowd};
+use crate::support::gateway::Setup;
+use crate::support::spread::assert_spread;
+
+const CLIENTS: usize = 10_000;
+const ROUNDS: usize = 5;
+/// The allocator keeps some of what is freed. A leak of 70 bytes for each client would exceed this.
+const SLACK_KIB: u64 = 2048;
+
+/// All connect before any asks, which may take a busy machine a while.
+fn patient() -> Setup {
+    Setup::new().set("server.header_timeout", "1m")
+}
+
+#[test]
+fn clients_that_arrive_together_time_out_apart() {
+    let crowd = Crowd::take_turn();
+    let gateway = patient().set("hold.base", "6s").set("hold.jitter", "4s").start();
+    let timed_poll = async |mut connection: Connection| {
+        let began = Instant::now();
+        let reply = connection.get("/v1/events").await.unwrap();
+        assert!(reply.page().timeout);
+        (reply.header_number(HOLD_HEADER), began.elapsed().as_millis() as u64, reply)
+    };
+
+    let connections = crowd.connect(&gateway.api, CLIENTS);
+    let mut polls = crowd.results(crowd.start(connections.into_iter().map(timed_poll)));
+
+    assert_spread("granted holds", polls.iter().map(|(hold_ms, ..)| *hold_ms), 2000..=6000);
+    assert!(polls.iter().all(|(hold_ms, took_ms, _)| took_ms >= hold_ms), "a hold ended early");
+    polls.sort_by_key(|(hold_ms, ..)| *hold_ms);
+    let median_ends = polls.chunks(CLIENTS / 4).map(|quarter| {
+        let mut ends: Vec<_> = quarter.iter().map(|(.., it)| it.page().server_time_ms).collect();
+        *ends.select_nth_unstable(quarter.len() / 2).1
+    });
+    let median_ends: Vec<_> = median_ends.collect();
+    println!("median ends of the quarters, from shortest hold to longest: {median_ends:?}");
+    assert!(median_ends.is_sorted_by(|a, b| a < b), "timeouts do not follow the granted holds");
+    assert_eq!(gateway.metrics().polls("server_timeout"), CLIENTS, "some holds were shortened");
+}
+
+#[test]
+fn clients_that_vanish_leave_nothing_behind() {
+    let crowd = Crowd::take_turn();
+    let gateway = patient().long_holds().start();
+
+    let resident_kib = [(); ROUNDS].map(|()| {
+        let polls = crowd.get(crowd.connect(&gateway.api, CLIENTS), "/v1/events?wait=3000");
+        gateway.wait_for_waiters(CLIENTS);
+        polls.iter().for_each(JoinHandle::abort);
+        gateway.wait_for_waiters(0);
+        gateway.process.resident_kib()
+    });
+
+    println!("resident KiB after each round: {resident_kib:?}");
+    let closes = gateway.metrics().polls_marked("unexpected_close", "likely_intermediate_proxy");
+    assert_eq!(closes, ROUNDS * CLIENTS);
+    // Tables and free lists reach their full size in the first two rounds.
+    let settled_kib = resident_kib[0].max(resident_kib[1]);
+    assert!(resident_kib[ROUNDS - 1] <= settled_kib + SLACK_KIB, "memory grew: {resident_kib:?}");
+}
