@@ -133,7 +133,7 @@ impl Engine {
         rates.lock().take(&append.tenant, append.events.len(), Instant::now()).map_err(|wait| {
             self.telemetry.metrics.shed(Shed::PublishRate);
             let message = "this tenant is publishing faster than limits.publish_rate; \
-                           nothing was stored, so try again shortly";
+                           this request did nothing, so try again shortly";
             retry::later(ErrorCode::RateLimited, message, retry::not_before(wait))
         })
     }

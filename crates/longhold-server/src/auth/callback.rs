@@ -104,7 +104,9 @@ impl Callback {
                 let claims = serde_json::from_str(&json)
                     .map_err(|_| "its answer is not a JSON object of claims")?;
                 let grants = claims::read(&claims, Some(now_ms));
-                Ok(Ok(Arc::new(grants.map_err(|fault| format!("its answer's {fault}"))?)))
+                let mut grants = grants.map_err(|fault| format!("its answer's {fault}"))?;
+                grants.is_from_callback = true;
+                Ok(Ok(Arc::new(grants)))
             }
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => Ok(Err(unauthorized(
                 "the application (auth.callback_url) does not accept this cookie or token; \

@@ -33,11 +33,24 @@ pub fn read(claims: &Claims, issued_ms: Option<u64>) -> Result<Grants, String> {
     };
     let access = match claim("longhold") {
         None => Access::default(),
-        Some(access @ Value::Object(_)) => Access::deserialize(access)
-            .map_err(|fault| format!("longhold claim is not valid: {fault}"))?,
+        Some(Value::Object(fields)) => access(fields)?,
         Some(_) => return Err("longhold claim must be an object".into()),
     };
     Ok(Grants::new(access, text("sub")?.as_deref(), text("jti")?.as_deref(), lifetime))
+}
+
+fn access(fields: &Claims) -> Result<Access, String> {
+    // Go writes an empty list as null. A null tenant must not become the default one.
+    let fields = fields.iter().filter(|(name, value)| !value.is_null() || *name == "tenant");
+    let read = |fields: &mut dyn Iterator<Item = (&String, &Value)>| {
+        let fields = fields.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Access::deserialize(Value::Object(fields))
+    };
+    read(&mut fields.clone()).map_err(|fault| {
+        let at_fault = fields.clone().find(|field| read(&mut [*field].into_iter()).is_err());
+        let name = quoted(at_fault.map_or("", |(name, _)| name));
+        format!("longhold claim is not valid at {name}: {fault}")
+    })
 }
 
 /// The claim, a string or a list of them, must hold one of `accepted`, unless that is empty.

@@ -20,6 +20,8 @@ pub struct Grants {
     pub lifetime: Lifetime,
     pub(super) user_mark: Option<Mark>,
     pub(super) token_mark: Option<Mark>,
+    /// The application vouched for them, perhaps by a cookie.
+    pub(super) is_from_callback: bool,
     is_admin: bool,
     subscribe: ChannelSet,
     publish: ChannelSet,
@@ -44,6 +46,7 @@ impl Grants {
             lifetime,
             user_mark: user.map(|user| Mark::new(&access.tenant, RevokedBy::User, user)),
             token_mark: token_id.map(|id| Mark::new(&access.tenant, RevokedBy::Token, id)),
+            is_from_callback: false,
             is_admin: access.admin,
             tenant: access.tenant,
             subscribe: ChannelSet::new(access.subscribe),

@@ -19,6 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Jwks {
     rounds: watch::Sender<Rounds>,
+    patience: Duration,
     _fetcher: Task,
 }
 
@@ -53,7 +54,7 @@ impl Jwks {
                 let _ = timeout(pause.saturating_sub(FETCH_SPACING), asked).await;
             }
         });
-        Self { rounds, _fetcher }
+        Self { rounds, patience: FETCH_SPACING + auth.timeout, _fetcher }
     }
 
     /// Waits for a fetch that begins after this call, and so has any key that is in use by now.
@@ -65,9 +66,9 @@ impl Jwks {
             std::mem::replace(&mut rounds.wanted, round) != round
         });
         let mut watcher = self.rounds.subscribe();
-        let finished = watcher.wait_for(|rounds| rounds.finished >= round).await;
+        let finished = timeout(self.patience, watcher.wait_for(|it| it.finished >= round)).await;
         match finished {
-            Ok(rounds) if rounds.last_succeeded => Ok(()),
+            Ok(Ok(rounds)) if rounds.last_succeeded => Ok(()),
             _ => Err(remote::unavailable("auth.jwks_url")),
         }
     }
@@ -182,7 +183,7 @@ mod tests {
     async fn keys_ride_out_an_outage_for_a_day() {
         let (issuer, token) = issuer_and_token("a");
         let rig = Rig::new(&issuer).await;
-        for outage in [Err("down".into()), Ok("<html>".into())] {
+        for outage in [Err("down".into()), Ok(r#"{"keys":[]}"#.into())] {
             rig.provider.lock().0 = outage;
             sleep(11 * HOUR).await;
             assert!(rig.accepts(&token) && rig.jwks.refresh().await.is_err());

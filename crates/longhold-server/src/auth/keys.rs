@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use jsonwebtoken::jwk::{Jwk, KeyOperations, PublicKeyUse};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -80,11 +80,14 @@ fn public_keys(setting: &str) -> Result<Vec<Key>, String> {
 
 /// Other sizes are read without complaint, and then match no signature.
 fn is_supported(key: &DecodingKey) -> bool {
-    let bytes = key.try_get_as_bytes().map_or(0, <[u8]>::len);
+    let (DecodingKeyKind::SecretOrDer(bytes)
+    | DecodingKeyKind::RsaModulusExponent { n: bytes, .. }) = key.kind();
     match key.family() {
-        AlgorithmFamily::Rsa => bytes > 2048 / 8,
-        AlgorithmFamily::Ec => matches!(bytes, 65 | 97),
-        _ => bytes == 32,
+        AlgorithmFamily::Rsa => bytes.len() >= 2048 / 8,
+        AlgorithmFamily::Ec => matches!(bytes.len(), 65 | 97),
+        AlgorithmFamily::Ed => bytes.len() == 32,
+        // A secret that anyone can download vouches for nobody.
+        AlgorithmFamily::Hmac => false,
     }
 }
 
@@ -97,8 +100,8 @@ pub fn from_jwks(json: &str) -> Result<Vec<Key>, String> {
     let set: Set = serde_json::from_str(json)
         .map_err(|_| "its answer is not a key set; use the provider's jwks_uri")?;
     let keys: Vec<_> = set.keys.iter().filter_map(signing_key).collect();
-    if keys.len() > KEYS_MAX {
-        return Err(format!("its answer has more than {KEYS_MAX} signing keys"));
+    if !(1..=KEYS_MAX).contains(&keys.len()) {
+        return Err(format!("it has {} usable signing keys, and not 1 to {KEYS_MAX}", keys.len()));
     }
     Ok(keys)
 }
@@ -106,10 +109,9 @@ pub fn from_jwks(json: &str) -> Result<Vec<Key>, String> {
 fn signing_key(entry: &Value) -> Option<Key> {
     let jwk = Jwk::deserialize(entry).ok()?;
     let only = entry.get("alg").map(Algorithm::deserialize).transpose().ok()?;
-    // A secret that anyone can download vouches for nobody.
-    let key =
-        DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-    let is_for_signing = jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature);
+    let key = DecodingKey::from_jwk(&jwk).ok().filter(is_supported)?;
+    let is_for_signing = jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature)
+        && jwk.common.key_operations.is_none_or(|all| all.contains(&KeyOperations::Verify));
     let is_consistent = only.is_none_or(|only: Algorithm| only.family() == key.family());
     (is_for_signing && is_consistent).then_some(Key { id: jwk.common.key_id, key, only })
 }

@@ -149,8 +149,10 @@ impl Auth {
 
     /// A browser sends cookies whichever page asks it to, so a write that rests on them must
     /// come from a page of ours.
-    pub fn check_writer(&self, credentials: &Credentials) -> Result<(), ApiError> {
-        if matches!(self.mode, Mode::Off(_)) || credentials.bearer().is_some() {
+    pub fn check_writer(&self, credentials: &Credentials, grants: &Grants) -> Result<(), ApiError> {
+        let may_rest_on_cookie = grants.is_from_callback && !credentials.cookies.is_empty();
+        let is_by_bearer = credentials.bearer().is_some() && !may_rest_on_cookie;
+        if matches!(self.mode, Mode::Off(_)) || is_by_bearer {
             return Ok(());
         }
         origin::check_own_page(credentials, &self.cors)

@@ -93,7 +93,7 @@ impl Call {
         request: &Request,
     ) -> Result<Self, ApiError> {
         if route.is_publish() {
-            engine.auth.check_writer(&request.headers.credentials)?;
+            engine.auth.check_writer(&request.headers.credentials, &grants)?;
         }
         let limits = &engine.settings.limits;
         let poll =

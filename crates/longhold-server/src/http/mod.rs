@@ -18,6 +18,7 @@ mod router;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod watchdog;
 
 pub use connection::Server;
 pub use listener::serve;

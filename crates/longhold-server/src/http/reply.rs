@@ -49,6 +49,10 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub struct Deadline(pub Instant);
 
+/// Marks a response as [`Reply::frees_connection`] does.
+#[derive(Clone)]
+pub struct FreesConnection;
+
 impl Reply {
     pub fn new(status: StatusCode, kind: Kind, body: Body) -> Self {
         Self { status, kind, body, request_id: None, deadline: None }
@@ -113,6 +117,9 @@ impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let mut response = self.status.into_response();
         self.headers(|name, value| append_header(&mut response, name, value));
+        if self.frees_connection() {
+            response.extensions_mut().insert(FreesConnection);
+        }
         if let Some(deadline) = self.deadline {
             response.extensions_mut().insert(deadline);
         }

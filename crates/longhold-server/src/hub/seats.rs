@@ -2,8 +2,10 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use longhold_protocol::{ApiError, ErrorCode, Tenant};
@@ -62,23 +64,23 @@ impl Seats {
 
     pub fn take<'a, G: Guest>(&'a self, guest: &'a G) -> Result<Seat<'a, G>, ApiError> {
         let (tenant, limits) = (guest.tenant(), &self.limits);
+        let when_full = self.pressure.retry_min..self.pressure.retry_max;
         let user_key = guest.user().map(|user| (tenant.clone(), Arc::clone(user)));
         let counts = &mut *self.counts.lock();
         let of_user = user_key.as_ref().and_then(|key| counts.by_user.get(key));
         if of_user >= Some(&limits.waiters_per_user) {
             self.metrics.shed(Shed::UserWaiters);
-            return Err(too_many("user", limits.waiters_per_user));
+            return Err(too_many("user", limits.waiters_per_user, retry::SOON));
         }
         if counts.by_tenant.get(tenant) >= Some(&limits.waiters_per_tenant) {
             self.metrics.shed(Shed::TenantWaiters);
-            return Err(too_many("tenant", limits.waiters_per_tenant));
+            return Err(too_many("tenant", limits.waiters_per_tenant, when_full));
         }
         if pressure::should_shed(&self.pressure, self.occupancy_of(counts, guest.socket())) {
             self.metrics.shed(Shed::Waiters);
             let message = "the gateway has no room to hold another poll (limits.waiters, or its \
                            open-file limit); try again later";
-            let window = self.pressure.retry_min..self.pressure.retry_max;
-            return Err(retry::later(ErrorCode::Overloaded, message, window));
+            return Err(retry::later(ErrorCode::Overloaded, message, when_full));
         }
         counts.total += 1;
         if guest.socket().is_none_or(|shared| shared.0.fetch_add(1, Relaxed) == 0) {
@@ -132,10 +134,10 @@ fn count_down<K: Eq + Hash>(counts: &mut HashMap<K, usize>, key: K) {
     }
 }
 
-fn too_many(who: &str, limit: usize) -> ApiError {
+fn too_many(who: &str, limit: usize, window: Range<Duration>) -> ApiError {
     let message = format!(
         "this {who} already has {limit} polls waiting (limits.waiters_per_{who}); \
          follow many channels with one poll, or try again later"
     );
-    retry::later(ErrorCode::TooManyWaiters, message, retry::SOON)
+    retry::later(ErrorCode::TooManyWaiters, message, window)
 }

@@ -1,7 +1,7 @@
 //! How the store is doing, and whether requests should be sent to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use longhold_protocol::{ApiError, ErrorCode};
@@ -16,92 +16,79 @@ use crate::telemetry::{Metrics, Shed};
 
 /// How long a request waits for the store before it is answered with 503.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+/// However many publishes share a failed commit, it takes this many to open the breaker.
+const FAILED_CALLS_MIN: usize = 3;
 
-/// Reads and writes wait in lines of their own.
-#[derive(Clone, Copy)]
-pub enum Line {
-    Reads,
-    Writes,
-}
-
+/// Of reading, or of writing. Either can fail while the other works.
 pub struct Health {
+    what: &'static str,
     breaker: Mutex<Breaker>,
-    /// Whether the writer's last look at the store succeeded.
-    is_readable: AtomicBool,
-    /// How many calls have come back, for each [`Line`].
-    finished: [AtomicU64; 2],
+    errors_per_call_max: usize,
+    finished_calls: AtomicU64,
     metrics: Arc<Metrics>,
 }
 
 impl Health {
-    pub fn new(settings: &settings::Breaker, metrics: Arc<Metrics>) -> Self {
-        let breaker = Mutex::new(Breaker::new(settings.clone()));
-        Self { breaker, is_readable: AtomicBool::new(true), finished: Default::default(), metrics }
+    pub fn new(what: &'static str, settings: &settings::Breaker, metrics: Arc<Metrics>) -> Self {
+        Self {
+            what,
+            breaker: Mutex::new(Breaker::new(settings.clone())),
+            errors_per_call_max: settings.errors / FAILED_CALLS_MIN + 1,
+            finished_calls: AtomicU64::new(0),
+            metrics,
+        }
     }
 
     pub fn phase(&self) -> Phase {
         self.breaker.lock().phase(Instant::now())
     }
 
-    /// While trials are wanted this is true, or a load balancer would send none.
-    pub fn is_usable(&self) -> bool {
-        self.is_readable.load(Ordering::Relaxed) && self.phase() != Phase::Open
-    }
-
-    pub fn set_readable(&self, is_readable: bool) {
-        self.is_readable.store(is_readable, Ordering::Relaxed);
-    }
-
     pub fn admit(&self) -> Result<(), ApiError> {
         self.breaker.lock().admit(Instant::now()).map_err(|wait| {
             self.metrics.shed(Shed::Breaker);
             let message = "the store has been failing, and the breaker is keeping requests off \
-                           it; nothing was stored, so try again later";
+                           it; this one did nothing, so try again later";
             retry::later(ErrorCode::StoreUnavailable, message, retry::not_before(wait))
         })
     }
 
-    /// Once for each call to the store, however many requests shared it.
-    pub fn record(&self, line: Line, error: Option<&StoreError>) {
-        self.finished[line as usize].fetch_add(1, Ordering::Relaxed);
-        self.judge(error);
+    /// For one call to the store, which `requests` shared.
+    pub fn record(&self, error: Option<&StoreError>, requests: usize) {
+        self.finished_calls.fetch_add(1, Ordering::Relaxed);
+        let count = if error.is_some() { requests.min(self.errors_per_call_max) } else { 1 };
+        (0..count).for_each(|_| self.judge(error));
+    }
+
+    /// A call that hangs reports nothing, so each request that gives up on it counts as an error.
+    /// A line that is long but moving is no fault of the store's.
+    pub async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, StoreError> {
+        let before = self.finished_calls.load(Ordering::Relaxed);
+        timeout(STORE_TIMEOUT, call).await.map_err(|_| {
+            let error = StoreError::Failed(format!("no answer in {STORE_TIMEOUT:?}"));
+            if self.finished_calls.load(Ordering::Relaxed) == before {
+                self.judge(Some(&error));
+            }
+            error
+        })
     }
 
     fn judge(&self, error: Option<&StoreError>) {
         self.metrics.store_errors.inc_by(error.is_some().into());
-        // A full disk is refused at no cost, and is no reason to stop reading.
+        // A full disk is refused at no cost, and publishing should resume as soon as there is room.
         if error == Some(&StoreError::Full) {
             return;
         }
-        let (mut breaker, now) = (self.breaker.lock(), Instant::now());
+        let (mut breaker, now, what) = (self.breaker.lock(), Instant::now(), self.what);
         let before = breaker.phase(now);
         breaker.record(error.is_none(), now);
         match (breaker.phase(now), error) {
             (after, _) if after == before => {}
             (Phase::Open, Some(error)) => {
                 self.metrics.breaker_trips.inc();
-                tracing::error!("the breaker has opened, since the store keeps failing: {error}");
+                tracing::error!("the breaker has opened, since {what} keep failing: {error}");
             }
-            _ => tracing::info!("the breaker has closed: the store works again"),
+            _ => tracing::info!("the breaker has closed: {what} work again"),
         }
-    }
-
-    /// A call that hangs reports nothing, so each request that gives up on it counts as an error.
-    /// A line that is long but moving is no fault of the store's.
-    pub async fn in_time<T>(
-        &self,
-        line: Line,
-        call: impl Future<Output = T>,
-    ) -> Result<T, StoreError> {
-        let finished = || self.finished[line as usize].load(Ordering::Relaxed);
-        let before = finished();
-        timeout(STORE_TIMEOUT, call).await.map_err(|_| {
-            let error = StoreError::Failed(format!("no answer in {STORE_TIMEOUT:?}"));
-            if finished() == before {
-                self.judge(Some(&error));
-            }
-            error
-        })
     }
 }
 
@@ -112,16 +99,31 @@ mod tests {
     use super::*;
     use crate::testing::settings;
 
+    fn health(errors: &str) -> Health {
+        let breaker = settings(&[("breaker.errors", errors)]).breaker;
+        Health::new("calls", &breaker, Arc::new(Metrics::new()))
+    }
+
+    #[test]
+    fn a_few_large_commits_open_it_and_one_does_not() {
+        let health = health("100");
+        for phase in [Phase::Closed, Phase::Closed, Phase::Open] {
+            health.record(Some(&StoreError::Failed("locked".into())), 500);
+            assert_eq!(health.phase(), phase);
+        }
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn giving_up_counts_only_if_that_line_stood_still() {
-        for (moving, phase) in [(Line::Reads, Phase::Closed), (Line::Writes, Phase::Open)] {
-            let breaker = settings(&[("breaker.errors", "0")]).breaker;
-            let health = Health::new(&breaker, Arc::new(Metrics::new()));
+    async fn giving_up_counts_only_if_the_line_stood_still() {
+        for (is_moving, phase) in [(true, Phase::Closed), (false, Phase::Open)] {
+            let health = health("0");
             let waiting = async {
-                health.record(moving, None);
+                if is_moving {
+                    health.record(None, 1);
+                }
                 pending::<()>().await;
             };
-            health.in_time(Line::Reads, waiting).await.unwrap_err();
+            health.in_time(waiting).await.unwrap_err();
             assert_eq!(health.phase(), phase);
         }
     }

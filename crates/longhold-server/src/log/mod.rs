@@ -8,12 +8,13 @@ mod tests;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use longhold_protocol::{After, ApiError, Cursor, ErrorCode};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use health::{Health, Line};
+use health::Health;
 use live::Live;
 pub use reader::{Page, Reader};
 use writer::{Job, Task, Writer};
@@ -46,7 +47,10 @@ pub struct Log {
 struct Shared {
     store: Arc<dyn Store>,
     live: Mutex<Live>,
-    health: Health,
+    reads: Health,
+    writes: Health,
+    /// Whether the writer's last look at the store succeeded.
+    is_readable: AtomicBool,
     metrics: Arc<Metrics>,
 }
 
@@ -74,8 +78,9 @@ impl Log {
         let limits = &settings.limits;
         let live =
             Mutex::new(Live::new(store.view(0, limits.tail_bytes).await?, limits.tail_bytes));
-        let health = Health::new(&settings.breaker, Arc::clone(&metrics));
-        let shared = Arc::new(Shared { store, live, health, metrics });
+        let health = |what| Health::new(what, &settings.breaker, Arc::clone(&metrics));
+        let (reads, writes, is_readable) = (health("reads"), health("commits"), true.into());
+        let shared = Arc::new(Shared { store, live, reads, writes, is_readable, metrics });
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(Writer::new(Arc::clone(&shared), settings, clock).run(queue));
         Ok(Self {
@@ -90,6 +95,7 @@ impl Log {
     /// Returns once the events are durable and visible to readers.
     /// Dropping the future does not withdraw them.
     pub async fn publish(&self, append: Append) -> Result<Ids, ApiError> {
+        self.shared.writes.admit()?;
         let (count, bytes) = (append.events.len(), append.bytes());
         let (reply, outcome) = oneshot::channel();
         self.enqueue(Task::Append(append, reply), bytes)?;
@@ -105,9 +111,8 @@ impl Log {
 
     /// Returns once the revocation is durable. It is tried even while the breaker is open.
     pub async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), ApiError> {
-        let Shared { store, health, .. } = &*self.shared;
-        let stored =
-            health.in_time(Line::Writes, store.revoke(revocation, cutoff_ms)).await.flatten();
+        let Shared { store, writes, .. } = &*self.shared;
+        let stored = writes.in_time(store.revoke(revocation, cutoff_ms)).await.flatten();
         stored.map_err(|error| {
             let message = format!(
                 "the revocation is in force, but was not stored ({error}) and would not outlive \
@@ -138,12 +143,15 @@ impl Log {
         (live.history.head - live.history.trimmed, live.size)
     }
 
+    /// While trials are wanted this is true, or a load balancer would send none.
     pub fn store_answers(&self) -> bool {
-        self.shared.health.is_usable() && !self.jobs.is_closed()
+        self.shared.is_readable.load(Ordering::Relaxed)
+            && self.breaker() != Phase::Open
+            && !self.jobs.is_closed()
     }
 
     pub fn breaker(&self) -> Phase {
-        self.shared.health.phase()
+        self.shared.reads.phase().max(self.shared.writes.phase())
     }
 
     /// Makes the waiting readers that have this tag look again.
@@ -170,6 +178,10 @@ impl Log {
 
     /// Catches up with whatever the store holds now.
     async fn refresh(&self) -> Result<(), ApiError> {
+        // It waits in line behind commits, but is no trial of them.
+        if self.shared.writes.phase() == Phase::Open {
+            self.shared.writes.admit()?;
+        }
         let (reply, done) = oneshot::channel();
         self.enqueue(Task::Refresh(reply), 0)?;
         self.answer(done).await
@@ -177,19 +189,18 @@ impl Log {
 
     /// Identical reads share one trip to the store.
     async fn read_store(&self, query: Query) -> Result<Scan, ReadError> {
-        let Shared { store, health, .. } = &*self.shared;
+        let Shared { store, reads, .. } = &*self.shared;
         let question = (query.interest.clone(), query.after, query.limit);
         let read = async {
             let scan = store.read(query).await;
             let error = if let Err(ReadError::Store(error)) = &scan { Some(error) } else { None };
-            health.record(Line::Reads, error);
+            reads.record(error, 1);
             scan
         };
-        health.in_time(Line::Reads, self.store_reads.ask(question, read)).await?
+        reads.in_time(self.store_reads.ask(question, read)).await?
     }
 
     fn enqueue(&self, task: Task, bytes: u64) -> Result<(), ApiError> {
-        self.shared.health.admit()?;
         // A publish larger than the whole queue goes through when the queue is empty.
         let needed = (bytes + JOB_BYTES).min(self.queue_bytes as u64) as u32;
         let room = Arc::clone(&self.queue_room).try_acquire_many_owned(needed).map_err(|_| {
@@ -205,7 +216,7 @@ impl Log {
         &self,
         reply: oneshot::Receiver<Result<T, StoreError>>,
     ) -> Result<T, ApiError> {
-        match self.shared.health.in_time(Line::Writes, reply).await {
+        match self.shared.writes.in_time(reply).await {
             Ok(Ok(Ok(outcome))) => Ok(outcome),
             Ok(Ok(Err(error))) | Err(error) => Err(unavailable(&error)),
             Ok(Err(_)) => Err(closed()),

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
         limit: PageLimit,
     ) -> Result<Page, ApiError> {
         let query = Query { interest: self.interest.clone(), after, through: head, limit };
-        self.log.shared.health.admit()?;
+        self.log.shared.reads.admit()?;
         let scan = match self.log.read_store(query).await {
             Ok(scan) => scan,
             Err(ReadError::Expired(reason)) => return Err(expired(reason)),

@@ -2,12 +2,13 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::{Line, Shared};
+use super::Shared;
 use crate::Settings;
 use crate::clock::Clock;
 use crate::store::{Append, Commit, Outcome, Retention, Size, StoreError};
@@ -135,7 +136,6 @@ impl Writer {
         }
         if !group.refreshers.is_empty() {
             let done = self.follow_store().await;
-            self.shared.health.record(Line::Writes, done.as_ref().err());
             for refresher in group.refreshers {
                 let _ = refresher.send(done.clone());
             }
@@ -143,8 +143,9 @@ impl Writer {
     }
 
     async fn commit(&mut self, appends: Vec<Append>) -> Result<Vec<Outcome>, StoreError> {
+        let requests = appends.len();
         let committed = self.shared.store.append(appends, self.clock.now_ms()).await;
-        self.shared.health.record(Line::Writes, committed.as_ref().err());
+        self.shared.writes.record(committed.as_ref().err(), requests);
         // If a failed commit went through after all, the next commit or upkeep finds it.
         let Commit { outcomes, records, head } =
             committed.inspect_err(|error| self.complain("publishes are failing", error))?;
@@ -175,7 +176,7 @@ impl Writer {
             (live.history.head, live.tail_bytes)
         };
         let view = self.shared.store.view(head, tail_bytes).await;
-        self.shared.health.set_readable(view.is_ok());
+        self.shared.is_readable.store(view.is_ok(), Ordering::Relaxed);
         let view = view.inspect_err(|error| self.complain("the store cannot be read", error))?;
         let wakeups = self.shared.live.lock().adopt(view);
         wakeups.send();

@@ -10,7 +10,7 @@ use crate::settings;
 /// A trial that has not reported by now may never do so, and another is let through.
 const TRIAL_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Closed,
     /// Requests go through one at a time.

@@ -23,12 +23,12 @@ impl<K: Clone + Eq + Hash> Rates<K> {
         Self { per_second, burst, paid_up_at: HashMap::new(), sweep_at: SWEEP_KEYS_MIN }
     }
 
-    /// Takes `count`, or says how long until it may be taken. More than a whole burst goes
-    /// through when nothing is owed: otherwise it never could.
+    /// Takes `count`, or says how long until it may be taken. Any count passes when one would,
+    /// and is paid off afterwards: otherwise small takers could starve a large one.
     pub fn take(&mut self, key: &K, count: usize, now: Instant) -> Result<(), Duration> {
         let time_to_earn = |count: usize| Duration::from_secs_f64(count as f64 / self.per_second);
         let owed = self.paid_up_at.get(key).map_or(Duration::ZERO, |at| *at - now);
-        let may_owe = time_to_earn(self.burst.saturating_sub(count));
+        let may_owe = time_to_earn(self.burst - 1);
         if owed > may_owe {
             return Err(owed - may_owe);
         }
@@ -51,17 +51,17 @@ mod tests {
     fn a_burst_passes_and_then_the_rate_holds_for_each_key() {
         let (mut rates, now) = (Rates::new(10, 20), Instant::now());
         assert!((0..20).all(|_| rates.take(&'a', 1, now).is_ok()));
-        assert_eq!(rates.take(&'a', 3, now), Err(300 * MS));
-        assert_eq!(rates.take(&'b', 20, now), Ok(()));
-        assert_eq!(rates.take(&'a', 3, now + 300 * MS), Ok(()));
-        assert_eq!(rates.take(&'a', 1, now + 300 * MS), Err(100 * MS));
+        assert_eq!(rates.take(&'a', 1, now), Err(100 * MS));
+        assert_eq!(rates.take(&'b', 1, now), Ok(()));
+        assert_eq!(rates.take(&'a', 1, now + 100 * MS), Ok(()));
     }
 
     #[test]
-    fn more_than_a_burst_passes_once_and_is_paid_for_afterwards() {
+    fn a_batch_waits_no_longer_than_one_event_and_is_paid_for_afterwards() {
         let (mut rates, now) = (Rates::new(10, 10), Instant::now());
+        assert_eq!(rates.take(&'a', 9, now), Ok(()));
         assert_eq!(rates.take(&'a', 50, now), Ok(()));
-        assert_eq!(rates.take(&'a', 50, now), Err(5000 * MS));
+        assert_eq!(rates.take(&'a', 1, now), Err(5000 * MS));
     }
 
     #[test]

@@ -96,7 +96,7 @@ impl Metrics {
             delivery_latency,
             published: counter("published_events", "Events that this gateway has stored"),
             replies_dropped: counter("replies_dropped", "Replies that were not taken in time"),
-            store_errors: counter("store_errors", "Commits and reads that the store failed"),
+            store_errors: counter("store_errors", "Failures that the breaker was told of"),
             breaker_trips: counter("breaker_trips", "Times that the breaker has opened"),
             registry,
         }

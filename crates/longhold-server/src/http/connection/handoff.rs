@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Context, Poll, ready};
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::header::CONNECTION;
-use axum::http::{HeaderValue, Request, Response};
+use axum::http::{HeaderValue, Request, Response, Version};
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
@@ -20,10 +20,11 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::Server;
 use super::wire::{Socket, Wire};
-use super::{Server, watchdog};
-use crate::http::reply::Deadline;
+use crate::http::reply::FreesConnection;
 use crate::http::request::Link;
+use crate::http::watchdog;
 
 /// What hyper is in the middle of. Only the connection's own task touches it.
 #[derive(Default)]
@@ -78,7 +79,8 @@ fn answer<'a>(
     server: &'a Server,
     progress: &'a Arc<Progress>,
 ) -> impl Future<Output = Result<Response<Watched<Body>>, Infallible>> + 'a {
-    watchdog::set(None);
+    watchdog::finish_by(None);
+    let version = request.version();
     progress.begun.fetch_add(1, Relaxed);
     // What is left of a refused body must never be read as the next request.
     let close_if_unread = |progress: &Progress, has_ended: bool| {
@@ -91,9 +93,14 @@ fn answer<'a>(
     let response = TowerToHyperService::new(server.router.clone()).call(request);
     async move {
         let mut response = response.await?;
-        watchdog::set(response.extensions().get().map(|Deadline(at)| *at));
-        progress.is_closing.fetch_or(server.is_ending(), Relaxed);
+        watchdog::finish_by(response.extensions().get().copied());
+        let ends_by_closing =
+            version == Version::HTTP_10 && response.body().size_hint().exact().is_none();
+        let is_shed = response.extensions().get::<FreesConnection>().is_some();
+        progress.is_closing.fetch_or(server.is_ending() || is_shed || ends_by_closing, Relaxed);
         if progress.is_closing.load(Relaxed) {
+            // Or hyper would promise an HTTP/1.0 caller keep-alive as well.
+            *response.version_mut() = version;
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response.map(|body| Watched::new(body, progress, count_answer)))
@@ -108,7 +115,7 @@ struct Watched<B> {
     on_drop: fn(&Progress, bool),
 }
 
-impl<B: hyper::body::Body> Watched<B> {
+impl<B: HttpBody> Watched<B> {
     fn new(body: B, progress: &Arc<Progress>, on_drop: fn(&Progress, bool)) -> Self {
         Self { has_ended: body.is_end_stream(), body, progress: Arc::clone(progress), on_drop }
     }
@@ -120,7 +127,7 @@ impl<B> Drop for Watched<B> {
     }
 }
 
-impl<B: hyper::body::Body<Data = Bytes> + Unpin> hyper::body::Body for Watched<B> {
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Watched<B> {
     type Data = Bytes;
     type Error = B::Error;
 

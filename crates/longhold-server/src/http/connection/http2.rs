@@ -7,7 +7,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::http::header::ORIGIN;
 use axum::http::{Request, Response};
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::rt::Executor;
@@ -18,11 +20,15 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Server;
 use super::arrival::{IDLE_MIN, unwanted};
+use super::inspect::head_too_large;
 use super::wire::{Socket, Wire};
-use super::{Server, watchdog};
-use crate::http::reply::Deadline;
+use crate::Settings;
+use crate::http::cors::Permit;
+use crate::http::reply::append_header;
 use crate::http::request::Link;
+use crate::http::watchdog;
 
 /// A body goes to hyper in pieces, so that a peer that takes none of it can be noticed.
 const PIECE_BYTES: usize = 16 << 10;
@@ -39,7 +45,8 @@ pub async fn serve(wire: &mut Wire<impl Socket>, server: &Arc<Server>) {
     let mut connection = pin!(
         http2::Builder::new(streams)
             .max_concurrent_streams(limits.streams_per_connection as u32)
-            .max_header_list_size(limits.header_bytes as u32)
+            // hyper refuses beyond this with no word of why, so ours comes first.
+            .max_header_list_size(4 * limits.header_bytes as u32)
             .max_send_buf_size(SEND_BUFFER_BYTES)
             .serve_connection(TokioIo::new(wire), service)
     );
@@ -85,15 +92,31 @@ fn answer(
 ) -> impl Future<Output = Result<Response<Paced>, Infallible>> + use<> {
     request.extensions_mut().insert(link);
     let write_timeout = server.engine.settings.server.write_timeout;
-    let response = Box::pin(TowerToHyperService::new(server.router.clone()).call(request));
+    let response = match refuse_large_head(&request, &server.engine.settings) {
+        Some(refusal) => Err(Box::new(refusal)),
+        None => Ok(Box::pin(TowerToHyperService::new(server.router.clone()).call(request))),
+    };
     async move {
-        let response = response.await?;
-        let deadline = response.extensions().get().map(|Deadline(at)| *at);
-        let response =
-            response.map(|body| Paced { body, rest: Bytes::new(), write_timeout, deadline });
-        response.body().expect_progress();
-        Ok(response)
+        let response = match response {
+            Ok(routed) => routed.await?,
+            Err(refusal) => *refusal,
+        };
+        watchdog::finish_by(response.extensions().get().copied());
+        watchdog::progress_by(Some(Instant::now() + write_timeout));
+        Ok(response.map(|body| Paced { body, rest: Bytes::new(), write_timeout }))
     }
+}
+
+fn refuse_large_head(request: &Request<Incoming>, settings: &Settings) -> Option<Response<Body>> {
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    (fields.sum::<usize>() + target > settings.limits.header_bytes).then(|| {
+        let mut response = head_too_large(settings.limits.header_bytes).into_response();
+        let origin = request.headers().get(ORIGIN).map(|origin| origin.as_bytes());
+        let add = |name, value: &str| append_header(&mut response, name, value);
+        Permit::of(origin, &settings.cors).headers(&settings.cors, add);
+        response
+    })
 }
 
 /// Runs each stream as a task, and counts them.
@@ -123,14 +146,6 @@ struct Paced {
     body: Body,
     rest: Bytes,
     write_timeout: Duration,
-    deadline: Option<Instant>,
-}
-
-impl Paced {
-    fn expect_progress(&self) {
-        let stalled_at = Instant::now() + self.write_timeout;
-        watchdog::set(Some(self.deadline.map_or(stalled_at, |at| at.min(stalled_at))));
-    }
 }
 
 impl HttpBody for Paced {
@@ -143,11 +158,11 @@ impl HttpBody for Paced {
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         if self.rest.is_empty() {
             // Between heartbeats it is the peer that waits for us.
-            watchdog::set(None);
+            watchdog::progress_by(None);
             let frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
             self.rest = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
         }
-        self.expect_progress();
+        watchdog::progress_by(Some(Instant::now() + self.write_timeout));
         // A copy, so that a last piece stuck in hyper's buffer does not keep the whole reply alive.
         let length = self.rest.len().min(PIECE_BYTES);
         let piece = Bytes::copy_from_slice(&self.rest.split_to(length));

@@ -32,7 +32,10 @@ pub enum Inspection {
         total: usize,
     },
     /// Inspect again with the answer.
-    SignIn(Box<Question>),
+    SignIn {
+        question: Box<Question>,
+        is_publish: bool,
+    },
     Complete(Work),
 }
 
@@ -96,7 +99,9 @@ pub fn inspect<S>(
         (Ok(()), Some(signed_in)) => signed_in,
         (Ok(()), None) => match engine.auth.check(&headers.credentials) {
             Check::Done(verdict) => (verdict, Duration::ZERO),
-            Check::Open(question) => return Inspection::SignIn(question),
+            Check::Open(question) => {
+                return Inspection::SignIn { question, is_publish: route.is_publish() };
+            }
         },
     };
     let permit = Permit::of(headers.credentials.origin, &settings.cors);
@@ -182,7 +187,7 @@ fn plain_framing(head: &httparse::Request) -> Option<(bool, usize)> {
     Some((close, digits.map_or(Some(0), length)?))
 }
 
-fn head_too_large(limit: usize) -> Reply {
+pub fn head_too_large(limit: usize) -> Reply {
     let mut reply = Reply::from(too_large(format!(
         "the URL and headers are over {limit} bytes (limits.header_bytes) or {HEADERS_MAX} \
          fields; send fewer cookies, or put a long list of channels in POST /v1/poll"

@@ -8,7 +8,6 @@ mod frame;
 mod handoff;
 mod http2;
 mod inspect;
-mod watchdog;
 mod wire;
 
 use std::io::{self, ErrorKind};

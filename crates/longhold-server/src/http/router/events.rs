@@ -24,6 +24,8 @@ use crate::http::connection::SMALL_BODY_BYTES;
 use crate::http::poll::{Beat, Heartbeat, Poll};
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
+use crate::http::watchdog;
+use crate::task::Task;
 
 const HINT: &str = "poll with GET /v1/events, and publish with POST /v1/channels/{channel}/events";
 
@@ -84,12 +86,12 @@ async fn read(
     Call::prepare(engine, route, grants, &Request { body: &body, waited, ..request })
 }
 
-type Answer = Pin<Box<dyn Future<Output = Reply> + Send>>;
-type Waiting = Pin<Box<dyn Future<Output = (Beat, Answer)> + Send>>;
+type Waiting = Pin<Box<dyn Future<Output = (Beat, Task<Reply>)> + Send>>;
 
 async fn beat(engine: Arc<Engine>, poll: Poll, heartbeat: Arc<Heartbeat>) -> Response {
     let clock = engine.clock.clone();
-    let mut answer: Answer = Box::pin(async move { poll.answer(&engine).await });
+    // A task, because hyper polls a body only while the peer is taking it.
+    let mut answer = Task::spawn(async move { poll.answer(&engine).await });
     if let Beat::Answered(reply) = heartbeat.next(&mut answer).await {
         return reply.into_response();
     }
@@ -122,6 +124,7 @@ impl HttpBody for Beating {
             Stage::Answered(body) => Pin::new(body).poll_frame(task),
             Stage::Waiting(waiting) => match ready!(waiting.as_mut().poll(task)) {
                 (Beat::Answered(reply), _) => {
+                    watchdog::finish_by(reply.deadline);
                     self.stage = Stage::Answered(self.heartbeat.body(reply, self.clock.now_ms()));
                     self.poll_frame(task)
                 }

@@ -54,7 +54,7 @@ pub async fn revoke(
     let (head, body) = request.into_parts();
     let request = read_head(&engine, &head);
     let grants = sign_in(&engine, &request).await?;
-    engine.auth.check_writer(&request.headers.credentials)?;
+    engine.auth.check_writer(&request.headers.credentials, &grants)?;
     grants.check_admin()?;
     let over = || too_large(format!("the body is over 4 KiB; send just {REVOCATION_SHAPE}"));
     let body =

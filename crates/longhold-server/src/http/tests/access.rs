@@ -39,6 +39,7 @@ async fn every_route_checks_the_token_and_says_what_is_wrong_with_it() {
         (granting(json!({"tennant": "acme", "subscribe": ["*"]})), "unauthorized", "tennant"),
         (granting(json!({"tenant": "", "subscribe": ["*"]})), "unauthorized", "tenant"),
         (granting(json!({"tenant": null, "subscribe": ["*"]})), "unauthorized", "null"),
+        (granting(json!({"publish": null, "subscribe": "a"})), "unauthorized", r#"at "subscribe""#),
         (granting(json!({"subscribe": ["a*b"]})), "unauthorized", "a*b"),
     ];
     for (line, body) in GUARDED {

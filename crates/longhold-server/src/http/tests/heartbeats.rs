@@ -49,13 +49,15 @@ async fn events_of_any_size_follow_the_spaces() {
 #[tokio::test(start_paused = true)]
 async fn on_http_1_0_the_body_ends_with_the_connection() {
     let rig = Rig::new(&[]).await;
-    let request = String::from_utf8(rig.request("GET /v1/events?heartbeat=2&wait=5", "", ""));
-    let (mut peer, mut text) = (rig.connect(), String::new());
-    peer.send(request.unwrap().replace("HTTP/1.1", "HTTP/1.0")).await;
-    peer.stream.read_to_string(&mut text).await.unwrap();
-    let (head, body) = text.split_once("\r\n\r\n").unwrap();
-    assert!(!head.contains("chunked") && !head.contains("content-length"), "{head}");
-    assert!(body.starts_with("  {\"events\":[]") && body.ends_with('}'), "{body}");
+    for headers in ["", "Connection: keep-alive\r\n"] {
+        let request = rig.request("GET /v1/events?heartbeat=2&wait=5", headers, "");
+        let (mut peer, mut text) = (rig.connect(), String::new());
+        peer.send(String::from_utf8(request).unwrap().replace("HTTP/1.1", "HTTP/1.0")).await;
+        peer.stream.read_to_string(&mut text).await.unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        assert!(!["chunked", "length", "keep-alive"].iter().any(|it| head.contains(it)), "{head}");
+        assert!(body.starts_with("  {\"events\":[]") && body.ends_with('}'), "{body}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

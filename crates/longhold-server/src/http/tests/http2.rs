@@ -156,3 +156,12 @@ async fn shutdown_answers_the_streams_and_then_ends_the_connection() {
     client.connection.await.unwrap().unwrap();
     assert!(began.elapsed().is_zero());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_head_over_the_limit_is_explained() {
+    let mut client = Client::of(&Rig::new(&[]).await).await;
+    client.token = "x".repeat(40_000);
+    let response = client.post("/v1/poll", json!({})).await;
+    assert_eq!(response.status(), 431);
+    assert!(text(response).await.unwrap().contains("limits.header_bytes"));
+}

@@ -175,7 +175,11 @@ async fn a_failing_application_is_a_503_and_is_not_remembered() {
 #[tokio::test]
 async fn a_session_writes_only_from_our_own_pages() {
     let (rig, _app, _) = with_application(&[]).await;
-    for credentials in ["Cookie: s=1\r\n", "Authorization: Basic YTpi\r\n"] {
+    for credentials in [
+        "Cookie: s=1\r\n",
+        "Cookie: s=1\r\nAuthorization: Bearer junk\r\n",
+        "Authorization: Basic YTpi\r\n",
+    ] {
         for (origin, status) in [("https://app", 201), ("https://other", 403)] {
             let headers = format!("{credentials}Host: app\r\nOrigin: {origin}\r\n");
             assert_eq!(rig.bare(PUBLISH, &headers, r#"{"data":1}"#).await.status, status);
@@ -193,4 +197,17 @@ async fn after_a_revocation_the_application_is_asked_afresh() {
     peer.answer().await.assert_error(401, "token_revoked", "revoked");
     clock.shift_ms(1);
     assert_eq!((poll_with(&rig, "Cookie: s=1\r\n").await.status, app.calls()), (200, 2));
+}
+
+#[tokio::test]
+async fn callers_that_have_left_lose_their_place_in_line() {
+    let (rig, app, _) = with_application(&[("auth.timeout", "20s")]).await;
+    let gate = app.script.gate.write().await;
+    for (number, path) in BOTH_PATHS.repeat(50).into_iter().enumerate() {
+        let mut peer = rig.connect();
+        peer.send(format!("GET /v1/events HTTP/1.1\r\nCookie: s={number}\r\n{path}\r\n")).await;
+        until("each gets a turn", || app.calls() > number).await;
+    }
+    drop(gate);
+    assert_eq!(poll_with(&rig, "Cookie: s=last\r\n").await.status, 200);
 }

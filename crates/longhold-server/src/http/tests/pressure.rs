@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::rig::{Answer, PUBLISH, Rig, following_tokio, granting};
+use super::rig::{Answer, BOTH_PATHS, PUBLISH, Rig, following_tokio, granting};
 use crate::telemetry::{Probe, Usage};
 use crate::testing::Fault;
 
@@ -33,8 +33,8 @@ async fn filling_the_seats_shortens_holds_and_then_sheds() {
         parked.push(rig.park("GET /v1/events?channel=a", "").await);
     }
     let mut retries = Vec::new();
-    for _ in 0..100 {
-        let shed = rig.get("/v1/events?channel=a").await;
+    for path in BOTH_PATHS.repeat(50) {
+        let shed = rig.call("GET /v1/events?channel=a", path, "").await;
         shed.assert_error(503, "overloaded", "limits.waiters");
         assert_eq!(shed.header("connection"), Some("close"));
         retries.push(shed.json()["retry_after_ms"].as_u64().unwrap());
@@ -129,6 +129,10 @@ async fn a_failing_store_is_left_alone_and_then_tried_again() {
 
     sleep(Duration::from_secs(1)).await;
     assert_eq!(rig.get("/ready").await.status, 200);
+    for _ in 0..3 {
+        let no_trial = rig.get("/v1/events?after=0000000000000009-0000000000000009").await;
+        assert_eq!(no_trial.status, 410);
+    }
     for state in [1.0, 1.0, 0.0] {
         assert_eq!((publish().await.status, rig.metric("breaker_state")), (201, state));
     }
@@ -139,13 +143,15 @@ async fn a_failing_store_is_left_alone_and_then_tried_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn failing_reads_open_the_breaker_too() {
+async fn failing_reads_have_a_breaker_of_their_own() {
     let rig = Rig::new(&[("limits.tail_bytes", "0"), ("breaker.errors", "1")]).await;
     rig.publish("a", 0).await;
     *rig.store.fault.lock() = Some(Fault::Unreachable);
     for mentions in ["injected", "injected", "breaker"] {
         rig.get("/v1/events").await.assert_error(503, "store_unavailable", mentions);
     }
+    *rig.store.fault.lock() = None;
+    assert_eq!(rig.call(PUBLISH, "", r#"{"data":1}"#).await.status, 201);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,12 +11,17 @@ use super::rig::{BOTH_PATHS, PUBLISH, Rig, granting};
 #[tokio::test(start_paused = true)]
 async fn a_held_reply_that_is_not_taken_is_dropped_after_the_grace() {
     let large = json!("x".repeat(200 << 10));
-    for path in BOTH_PATHS {
-        for (pause_ms, is_whole) in [(10_999, true), (11_001, false)] {
+    for (path, heartbeat) in BOTH_PATHS.into_iter().flat_map(|path| [(path, 0), (path, 1)]) {
+        for (pause_ms, is_whole) in [(8999, true), (9001, false)] {
             let rig = Rig::new(&[]).await;
             let mut slow = rig.connect();
-            slow.send(rig.request("GET /v1/events?wait=10", path, "")).await;
-            rig.until_waiters(1).await;
+            slow.send(rig.request(
+                &format!("GET /v1/events?wait=10&heartbeat={heartbeat}"),
+                path,
+                "",
+            ))
+            .await;
+            sleep(Duration::from_secs(2)).await;
             let mut quick = rig.park("GET /v1/events", "").await;
             rig.publish("a", &large).await;
             assert_eq!(quick.answer().await.data(), json!([large]));
