@@ -6,14 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhold_protocol::{After, Cursor, NewEvent, Pattern, quoted};
+use longhold_protocol::{After, Channel, Cursor, Key, NewEvent, Pattern, quoted};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Url, redirect};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Follower, pinned, retry};
+use crate::answer::Answer;
+use crate::{Error, Follower, Watcher, pinned, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a hold, and than the gateway waits for its store.
@@ -117,7 +118,7 @@ impl Client {
         let request = (self.post("events", &Batch { events })?)
             .header("Idempotency-Key", header("the idempotency key", &key)?);
         let patience = self.patience.min(PUBLISH_PATIENCE_MAX);
-        self.call_for(patience, request.timeout(patience.max(ATTEMPT_MIN)))
+        self.call_for(patience, request.timeout(patience.max(ATTEMPT_MIN)), |it| it.json())
             .await
             .map(|Published { ids }| ids)
     }
@@ -128,7 +129,7 @@ impl Client {
         struct Head {
             cursor: Cursor,
         }
-        self.call(self.http.get(self.url("cursor"))).await.map(|Head { cursor }| cursor)
+        self.call(self.http.get(self.url(&["cursor"]))).await.map(|Head { cursor }| cursor)
     }
 
     /// Follows `channels`, or with none, everything that the token may read.
@@ -136,28 +137,48 @@ impl Client {
         Follower::new(self.clone(), channels, after)
     }
 
+    /// Follows one key of a channel's state.
+    pub fn watch(&self, channel: Channel, key: Key) -> Watcher {
+        Watcher::new(self.clone(), channel, key)
+    }
+
+    pub(crate) fn get(&self, path: &[&str], query: &str) -> RequestBuilder {
+        let mut url = self.url(path);
+        url.set_query(Some(query));
+        self.http.get(url)
+    }
+
     pub(crate) fn post(&self, route: &str, body: &impl Serialize) -> Result<RequestBuilder, Error> {
         let body = serde_json::to_vec(body).map_err(|fault| Error::Invalid(fault.to_string()))?;
-        Ok(self.http.post(self.url(route)).header(CONTENT_TYPE, "application/json").body(body))
+        Ok(self.http.post(self.url(&[route])).header(CONTENT_TYPE, "application/json").body(body))
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
     ) -> Result<T, Error> {
-        self.call_for(self.patience, request).await
+        self.call_with(request, |answer| answer.json()).await
     }
 
-    async fn call_for<T: DeserializeOwned>(
+    pub(crate) async fn call_with<T>(
+        &self,
+        request: RequestBuilder,
+        decode: impl Fn(Answer) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.call_for(self.patience, request, decode).await
+    }
+
+    async fn call_for<T>(
         &self,
         patience: Duration,
         request: RequestBuilder,
+        decode: impl Fn(Answer) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let began = Instant::now();
         let (mut failures, mut is_in_doubt) = (0, false);
         loop {
             let again = request.try_clone().expect("the body is in memory, and the headers valid");
-            let mut error = match self.attempt(again).await {
+            let mut error = match self.attempt(again).await.and_then(&decode) {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -178,7 +199,7 @@ impl Client {
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(&self, mut request: RequestBuilder) -> Result<T, Error> {
+    async fn attempt(&self, mut request: RequestBuilder) -> Result<Answer, Error> {
         if let Some(token) = &self.token {
             let mut bearer = header("the token", &format!("Bearer {}", token().trim()))?;
             bearer.set_sensitive(true);
@@ -191,30 +212,23 @@ impl Client {
             was_sent: !fault.is_connect(),
         };
         let mut response = request.send().await.map_err(unreachable)?;
-        let status = response.status();
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let mut body = Vec::new();
         while body.len() < REPLY_BYTES_MAX
             && let Some(chunk) = response.chunk().await.map_err(unreachable)?
         {
             body.extend_from_slice(&chunk);
         }
-        let foreign = || Error::Foreign { url: url(), status: status.as_u16() };
-        if !status.is_success() {
-            return Err(serde_json::from_slice(&body).map_or_else(|_| foreign(), Error::Refused));
-        }
-        serde_json::from_slice(&body).map_err(|fault| match fault.is_eof() {
-            true => Error::Unreachable {
-                url: url(),
-                cause: "the reply was cut short".into(),
-                was_sent: true,
-            },
-            false => foreign(),
-        })
+        Ok(Answer { url: url(), status, headers, body })
     }
 
-    fn url(&self, route: &str) -> Url {
+    fn url(&self, path: &[&str]) -> Url {
         let mut url = self.base.clone();
-        url.set_path(&format!("{}/v1/{route}", self.base.path().trim_end_matches('/')));
+        url.path_segments_mut()
+            .expect("an HTTP URL has a path")
+            .pop_if_empty()
+            .push("v1")
+            .extend(path);
         url
     }
 }

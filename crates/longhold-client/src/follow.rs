@@ -15,6 +15,10 @@ const PAGE_EVENTS: usize = 1000;
 /// Empty answers come no faster than this, whatever is answering.
 const EMPTY_INTERVAL_MIN: Duration = Duration::from_millis(250);
 
+pub(crate) fn usual_wait() -> Duration {
+    WAIT - WAIT_JITTER.mul_f64(fastrand::f64())
+}
+
 /// Reads some channels page by page, in log order.
 #[derive(Debug)]
 pub struct Follower {
@@ -41,7 +45,7 @@ impl Follower {
     /// Waits for events. After a quiet hold the page is empty, and its cursor is still worth
     /// saving. Dropping the future loses nothing.
     pub async fn next_page(&mut self) -> Result<Page, Error> {
-        self.poll(WAIT - WAIT_JITTER.mul_f64(fastrand::f64())).await
+        self.poll(usual_wait()).await
     }
 
     /// Like [`Self::next_page`], but does not wait for events.

@@ -15,13 +15,16 @@
 //! # }
 //! ```
 
+mod answer;
 mod client;
 mod error;
 mod follow;
 mod pinned;
 mod retry;
+mod watch;
 
 pub use client::Client;
 pub use error::Error;
 pub use follow::Follower;
 pub use longhold_protocol as protocol;
+pub use watch::Watcher;

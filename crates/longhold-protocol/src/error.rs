@@ -10,6 +10,7 @@ pub struct InvalidValue(pub(crate) String);
 /// The body of every error reply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ApiError {
     /// What programs match on.
@@ -39,6 +40,7 @@ impl ApiError {
 /// The kinds of refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum ErrorCode {
     /// The text given as a cursor is not one.
@@ -55,7 +57,7 @@ pub enum ErrorCode {
     TokenRevoked,
     /// The caller may not do this.
     Forbidden,
-    /// There is no such route.
+    /// There is no such route or key.
     NotFound,
     /// The route does not take this method.
     MethodNotAllowed,
@@ -63,6 +65,10 @@ pub enum ErrorCode {
     RequestTimeout,
     /// The idempotency key was used for other events.
     IdempotencyConflict,
+    /// The value was written with `final`.
+    StateFinal,
+    /// `If-Match` or `If-None-Match` does not hold.
+    PreconditionFailed,
     /// The log cannot continue from this cursor.
     CursorExpired,
     /// The request is over a limit.
@@ -94,7 +100,8 @@ impl ErrorCode {
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::RequestTimeout => 408,
-            Self::IdempotencyConflict => 409,
+            Self::IdempotencyConflict | Self::StateFinal => 409,
+            Self::PreconditionFailed => 412,
             Self::CursorExpired => 410,
             Self::TooLarge => 413,
             Self::TooManyWaiters | Self::RateLimited => 429,
@@ -109,6 +116,7 @@ impl ErrorCode {
 /// Why the log cannot continue from a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum ExpiryReason {
     /// Events after the cursor have been removed.

@@ -36,6 +36,7 @@ impl NewEvent {
 
 /// An event as readers get it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Event {
     /// Its identity, and the cursor to resume from once it is handled.
@@ -53,6 +54,7 @@ pub struct Event {
 
 /// The reply to a poll.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Page {
     /// In log order.

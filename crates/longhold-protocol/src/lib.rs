@@ -5,6 +5,7 @@ mod claims;
 mod cursor;
 mod error;
 mod event;
+mod state;
 mod text;
 
 pub use channel::{Channel, Pattern};
@@ -12,6 +13,7 @@ pub use claims::{Access, Claims, Tenant};
 pub use cursor::{After, Cursor};
 pub use error::{ApiError, ErrorCode, ExpiryReason, InvalidValue};
 pub use event::{Event, NewEvent, Page};
+pub use state::{JobStatus, Key, Snapshot, SnapshotEntry};
 #[doc(hidden)]
 pub use text::{decode_text, quoted};
 
@@ -29,7 +31,18 @@ macro_rules! serde_as_text {
                 String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
             }
         }
+
+        #[cfg(feature = "schemars")]
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "minLength": 1})
+            }
+        }
     )+};
 }
 
-serde_as_text!(After, Channel, Cursor, Pattern, Tenant);
+serde_as_text!(After, Channel, Cursor, Key, Pattern, Tenant);

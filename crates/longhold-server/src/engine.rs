@@ -21,7 +21,7 @@ use crate::store::memory::MemoryStore;
 use crate::store::sqlite::SqliteStore;
 use crate::store::{Append, Revocation, Store};
 use crate::telemetry::{Probe, Readings, Shed, Telemetry};
-use crate::{Error, Settings};
+use crate::{Error, Settings, state};
 
 pub struct Engine {
     pub settings: Settings,
@@ -85,8 +85,13 @@ impl Engine {
     }
 
     pub async fn publish(&self, append: Append) -> Result<Ids, ApiError> {
-        self.check_rate(&append)?;
+        self.check_rate(&append.tenant, append.events.len())?;
         self.log.publish(append).await
+    }
+
+    pub async fn write_state(&self, write: state::Write) -> Result<state::Outcome, ApiError> {
+        self.check_rate(&write.name.tenant, 1)?;
+        self.log.write_state(write).await
     }
 
     /// Takes effect before it is stored, so that a failing store lets nobody stay.
@@ -109,6 +114,12 @@ impl Engine {
         self.draining.load(Ordering::SeqCst)
     }
 
+    /// For the streams that a drain ends all at once.
+    pub fn drained(&self) -> ApiError {
+        let window = self.settings.drain.delay_min..self.settings.drain.delay_max;
+        retry::later(ErrorCode::Draining, draining().message, window)
+    }
+
     /// In Prometheus's text format.
     pub fn metrics(&self) -> String {
         let (log_events, size) = self.log.size();
@@ -128,15 +139,20 @@ impl Engine {
         })
     }
 
-    fn check_rate(&self, append: &Append) -> Result<(), ApiError> {
+    fn check_rate(&self, tenant: &Tenant, events: usize) -> Result<(), ApiError> {
         let Some(rates) = &self.rates else { return Ok(()) };
-        rates.lock().take(&append.tenant, append.events.len(), Instant::now()).map_err(|wait| {
+        rates.lock().take(tenant, events, Instant::now()).map_err(|wait| {
             self.telemetry.metrics.shed(Shed::PublishRate);
             let message = "this tenant is publishing faster than limits.publish_rate; \
                            this request did nothing, so try again shortly";
             retry::later(ErrorCode::RateLimited, message, retry::not_before(wait))
         })
     }
+}
+
+pub fn draining() -> ApiError {
+    let message = "the gateway is shutting down; try again shortly";
+    retry::later(ErrorCode::Draining, message, retry::SOON)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -3,9 +3,10 @@
 use longhold_protocol::{ApiError, ErrorCode, NewEvent, Tenant, quoted};
 
 use crate::settings::Limits;
+use crate::state::{DELETED_EVENT, PUT_EVENT};
 use crate::store::{Append, IdempotencyKey};
 
-/// Common JSON parsers stop at 128 levels, and a reply wraps the data in three more.
+/// Common JSON parsers stop at 128 levels, and a reply wraps the data in up to four more.
 const DEPTH_MAX: usize = 100;
 const NAME_BYTES_MAX: usize = 255;
 
@@ -55,10 +56,19 @@ pub fn in_batch(index: usize, mut error: ApiError) -> ApiError {
 
 fn check_event(event: &NewEvent, limits: &Limits) -> Result<(), ApiError> {
     check_name("`type`", &event.kind)?;
-    let data = event.data.get();
+    if matches!(&*event.kind, PUT_EVENT | DELETED_EVENT) {
+        return Err(bad_request(format!(
+            "only a write of state makes an event of type {}; use the state routes, or another type",
+            event.kind
+        )));
+    }
+    check_json("`data`", event.data.get(), limits)
+}
+
+pub fn check_json(what: &str, data: &str, limits: &Limits) -> Result<(), ApiError> {
     if data.len() > limits.event_bytes {
         return Err(too_large(format!(
-            "`data` has {} bytes, over the limit of {} (limits.event_bytes); \
+            "{what} has {} bytes, over the limit of {} (limits.event_bytes); \
              publish a reference to the content instead",
             data.len(),
             limits.event_bytes
@@ -66,7 +76,7 @@ fn check_event(event: &NewEvent, limits: &Limits) -> Result<(), ApiError> {
     }
     if is_too_deep(data.as_bytes()) {
         return Err(bad_request(format!(
-            "`data` is nested more than {DEPTH_MAX} levels deep; flatten it, or send it as a string"
+            "{what} is nested more than {DEPTH_MAX} levels deep; flatten it, or send it as a string"
         )));
     }
     Ok(())

@@ -40,6 +40,7 @@ mod log;
 mod merge;
 mod policy;
 mod settings;
+mod state;
 mod store;
 mod task;
 mod telemetry;

@@ -7,6 +7,7 @@ mod publish;
 mod serve;
 mod tail;
 mod token;
+mod watch;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -24,6 +25,8 @@ enum Command {
     Publish(publish::Args),
     /// Print events as JSON lines, and wait for more
     Tail(tail::Args),
+    /// Follow a job until it is done or has failed
+    Watch(watch::Args),
     /// Print a token signed with the local secret
     Token(token::Args),
     /// Copy the data folder, even while a gateway is serving it
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Publish(args) => publish::run(args),
         Command::Tail(args) => tail::run(args),
+        Command::Watch(args) => watch::run(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
     };

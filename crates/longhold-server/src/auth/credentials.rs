@@ -9,6 +9,8 @@ pub struct Credentials<'a> {
     pub authorization: Option<&'a [u8]>,
     /// HTTP/2 sends each cookie in a header of its own.
     pub cookies: Vec<&'a [u8]>,
+    /// From the query, on the routes that take one.
+    pub ticket: Option<&'a str>,
     pub host: Option<&'a [u8]>,
     /// The host that the browser asked for, as a trusted proxy reports it.
     pub forwarded_host: Option<&'a [u8]>,

@@ -71,11 +71,7 @@ impl Grants {
     pub(super) fn check_time(&self, now_ms: u64) -> Result<(), ApiError> {
         let Lifetime { starts_ms, expires_ms, .. } = self.lifetime;
         if now_ms >= expires_ms {
-            let message = format!(
-                "the token expired at {}; get a new one and resume from the same cursor",
-                clock::rfc3339(expires_ms)
-            );
-            return Err(ApiError::new(ErrorCode::TokenExpired, message));
+            return Err(self.expired());
         }
         if now_ms < starts_ms {
             return Err(unauthorized(format!(
@@ -84,6 +80,23 @@ impl Grants {
             )));
         }
         Ok(())
+    }
+
+    pub fn expired(&self) -> ApiError {
+        let message = format!(
+            "the token expired at {}; get a new one and resume from the same cursor",
+            clock::rfc3339(self.lifetime.expires_ms)
+        );
+        ApiError::new(ErrorCode::TokenExpired, message)
+    }
+
+    /// All that is granted, but for being an admin.
+    pub(super) fn channels(&self) -> Access {
+        let mut access = Access::default();
+        access.tenant = self.tenant.clone();
+        access.subscribe = self.subscribe.patterns().into();
+        access.publish = self.publish.patterns().into();
+        access
     }
 
     pub fn check_admin(&self) -> Result<(), ApiError> {
@@ -106,6 +119,13 @@ impl Grants {
         let channels =
             if wanted.is_empty() { self.subscribe.clone() } else { ChannelSet::new(wanted) };
         Ok(Interest { tenant: self.tenant.clone(), channels })
+    }
+
+    pub fn check_read(&self, channel: &Channel) -> Result<(), ApiError> {
+        if self.subscribe.matches(channel.as_str()) {
+            return Ok(());
+        }
+        Err(forbidden("read", &quoted(channel.as_str()), "subscribe"))
     }
 
     pub fn check_publish(&self, channel: &Channel) -> Result<(), ApiError> {

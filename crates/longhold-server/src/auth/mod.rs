@@ -11,6 +11,7 @@ mod remote;
 mod revocations;
 mod secret;
 mod signer;
+mod ticket;
 mod verifier;
 
 use std::sync::Arc;
@@ -24,9 +25,10 @@ use jwks::Jwks;
 use remote::Endpoint;
 pub use revocations::{Mark, Revocations};
 pub use signer::Signer;
+use ticket::Tickets;
 use verifier::{Rejection, Verifier};
 
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::settings::Cors;
 use crate::{Error, Settings};
 
@@ -48,6 +50,7 @@ enum Mode {
 struct SignIn {
     signer: Signer,
     verifier: Arc<Verifier>,
+    tickets: Tickets,
     cookie: Option<String>,
     outsider: Option<Outsider>,
 }
@@ -103,6 +106,10 @@ impl Auth {
                 return Check::Done(is_local.map(|()| Arc::clone(everything)));
             }
         };
+        if let Some(ticket) = credentials.ticket {
+            let grants = sign_in.tickets.grants(ticket, self.clock.now_ms());
+            return Check::Done(grants.and_then(|grants| self.admit(Arc::new(grants))));
+        }
         let token = credentials.token(sign_in.cookie.as_deref());
         let verified = token.clone().map_err(Rejection::Foreign);
         let rejection = match verified.and_then(|token| sign_in.verifier.grants(token)) {
@@ -150,12 +157,31 @@ impl Auth {
     /// A browser sends cookies whichever page asks it to, so a write that rests on them must
     /// come from a page of ours.
     pub fn check_writer(&self, credentials: &Credentials, grants: &Grants) -> Result<(), ApiError> {
-        let may_rest_on_cookie = grants.is_from_callback && !credentials.cookies.is_empty();
-        let is_by_bearer = credentials.bearer().is_some() && !may_rest_on_cookie;
-        if matches!(self.mode, Mode::Off(_)) || is_by_bearer {
+        if matches!(self.mode, Mode::Off(_)) || is_explicit(credentials, Some(grants)) {
             return Ok(());
         }
-        origin::check_own_page(credentials, &self.cors)
+        origin::check_own_page(credentials, &self.cors, "a write signed in by cookie")
+    }
+
+    /// CORS does not guard a WebSocket, so the gateway has to.
+    pub fn check_socket_origin(
+        &self,
+        credentials: &Credentials,
+        grants: Option<&Grants>,
+    ) -> Result<(), ApiError> {
+        let is_open_to_all = self.cors.origins.iter().any(|origin| origin == "*");
+        if is_open_to_all && is_explicit(credentials, grants) {
+            return Ok(());
+        }
+        origin::check_own_page(credentials, &self.cors, "a WebSocket")
+    }
+
+    /// Also returns the time until which it opens a stream.
+    pub fn ticket(&self, grants: &Grants) -> Result<(String, u64), ApiError> {
+        match &self.mode {
+            Mode::On(sign_in) => sign_in.tickets.issue(grants, self.clock.now_ms()),
+            Mode::Off(_) => Ok(("unneeded".into(), clock::LAST_MS)),
+        }
     }
 
     /// The checks that are made afresh for every request.
@@ -184,8 +210,16 @@ impl SignIn {
             }
             (None, None) => None,
         };
-        Ok(Self { signer, verifier, cookie: auth.cookie.clone(), outsider })
+        let tickets = Tickets::new(&secret, settings)?;
+        Ok(Self { signer, verifier, tickets, cookie: auth.cookie.clone(), outsider })
     }
+}
+
+/// Whether the caller was signed in by something that a browser never adds by itself.
+fn is_explicit(credentials: &Credentials, grants: Option<&Grants>) -> bool {
+    let is_by_callback = grants.is_some_and(|grants| grants.is_from_callback);
+    let may_rest_on_cookie = is_by_callback && !credentials.cookies.is_empty();
+    credentials.ticket.is_some() || (credentials.bearer().is_some() && !may_rest_on_cookie)
 }
 
 fn unauthorized(message: impl Into<String>) -> ApiError {

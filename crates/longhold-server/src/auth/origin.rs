@@ -28,8 +28,8 @@ pub fn check_local(credentials: &Credentials, cors: &Cors) -> Result<(), ApiErro
     }
 }
 
-/// Browsers name the page behind every write. A caller that names none is no browser.
-pub fn check_own_page(credentials: &Credentials, cors: &Cors) -> Result<(), ApiError> {
+/// Browsers name the page behind every write and WebSocket. A caller that names none is no browser.
+pub fn check_own_page(credentials: &Credentials, cors: &Cors, what: &str) -> Result<(), ApiError> {
     let Credentials { origin, fetch_site, host, forwarded_host, .. } = *credentials;
     let is_own = match (origin, fetch_site) {
         (Some(origin), _) if is_listed(origin, cors) => true,
@@ -42,8 +42,8 @@ pub fn check_own_page(credentials: &Credentials, cors: &Cors) -> Result<(), ApiE
         return Ok(());
     }
     Err(forbidden(format!(
-        "a write signed in by cookie must come from the gateway's own origin, and this has \
-         Origin {}; list that in cors.origins, or send a bearer token",
+        "{what} must come from the gateway's own origin, and this has Origin {}; \
+         list that in cors.origins",
         quoted(&String::from_utf8_lossy(origin.unwrap_or_default()))
     )))
 }

@@ -14,7 +14,7 @@ use crate::intake::too_large;
 use crate::store::{Revocation, RevokedBy};
 
 /// Stands for one user or one token of one tenant, at a fixed size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Mark([u8; 16]);
 
 impl Mark {

@@ -1,13 +1,14 @@
-//! The routes that carry events: recognising them, and reading them.
-
-use std::sync::Arc;
+//! The routes that carry events and state: recognising them, and reading them.
 
 use longhold_protocol::{ApiError, ErrorCode};
 
 use super::poll::Poll;
 use super::publish::Publish;
+use super::reply::Reply;
 use super::request::{Request, channel, unescape};
-use crate::auth::Grants;
+use super::state::{self, HeldRead, Snapshot, StateWrite, Verb};
+use super::stream::{Socket, Stream};
+use crate::auth::Verdict;
 use crate::engine::Engine;
 use crate::intake::too_large;
 use crate::settings::Limits;
@@ -17,7 +18,7 @@ const ENVELOPE_BYTES: usize = 4096;
 /// Room for one channel in a poll's body.
 const POLL_CHANNEL_BYTES: usize = 300;
 
-/// A `channel` is still percent-encoded.
+/// A `channel` or a `key` is still percent-encoded.
 #[derive(Clone, Copy)]
 pub enum Route<'a> {
     Poll,
@@ -25,17 +26,34 @@ pub enum Route<'a> {
     PollByPost,
     Publish { channel: &'a str },
     PublishBatch,
+    ReadState { channel: &'a str, key: &'a str },
+    WriteState { channel: &'a str, key: &'a str, verb: Verb },
+    Snapshot,
+    Stream,
+    Socket,
 }
 
 impl<'a> Route<'a> {
     pub fn find(method: &str, path: &'a str) -> Option<Self> {
-        let channel = path.strip_prefix("/v1/channels/").and_then(|it| it.strip_suffix("/events"));
-        match (method, path, channel) {
-            ("GET", "/v1/events", _) => Some(Self::Poll),
-            ("GET", _, Some(channel)) => Some(Self::PollChannel { channel }),
-            ("POST", "/v1/poll", _) => Some(Self::PollByPost),
-            ("POST", _, Some(channel)) => Some(Self::Publish { channel }),
-            ("POST", "/v1/events", _) => Some(Self::PublishBatch),
+        let Some(rest) = path.strip_prefix("/v1/channels/") else {
+            return match (method, path) {
+                ("GET", "/v1/events") => Some(Self::Poll),
+                ("POST", "/v1/poll") => Some(Self::PollByPost),
+                ("POST", "/v1/events") => Some(Self::PublishBatch),
+                ("GET", "/v1/snapshot") => Some(Self::Snapshot),
+                ("GET", "/v1/stream") => Some(Self::Stream),
+                ("GET", "/v1/socket") => Some(Self::Socket),
+                _ => None,
+            };
+        };
+        if let Some((channel, key)) = rest.split_once("/state/") {
+            let write = |verb| Self::WriteState { channel, key, verb };
+            let read = Self::ReadState { channel, key };
+            return if method == "GET" { Some(read) } else { Verb::of(method).map(write) };
+        }
+        match (method, rest.strip_suffix("/events")?) {
+            ("GET", channel) => Some(Self::PollChannel { channel }),
+            ("POST", channel) => Some(Self::Publish { channel }),
             _ => None,
         }
     }
@@ -46,18 +64,25 @@ impl<'a> Route<'a> {
             Self::Poll => &"GET /v1/events",
             Self::PollChannel { .. } => &"GET /v1/channels/{channel}/events",
             Self::PollByPost => &"POST /v1/poll",
-            Self::Publish { .. } => &"POST /v1/channels/{channel}/events",
-            Self::PublishBatch => &"POST /v1/events",
+            Self::ReadState { .. } => &"GET /v1/channels/{channel}/state/{key}",
+            Self::Stream => &"GET /v1/stream",
+            Self::Socket => &"GET /v1/socket",
+            _ => &"a route that does not wait",
         }
     }
 
-    pub fn is_publish(self) -> bool {
-        matches!(self, Self::Publish { .. } | Self::PublishBatch)
+    pub fn is_write(self) -> bool {
+        matches!(self, Self::Publish { .. } | Self::PublishBatch | Self::WriteState { .. })
+    }
+
+    /// Browsers can set no header on these.
+    pub fn takes_ticket(self) -> bool {
+        matches!(self, Self::Stream | Self::Socket)
     }
 
     pub fn body_limit(self, limits: &Limits) -> usize {
         match self {
-            Self::Publish { .. } => limits.event_bytes + ENVELOPE_BYTES,
+            Self::Publish { .. } | Self::WriteState { .. } => limits.event_bytes + ENVELOPE_BYTES,
             Self::PublishBatch => limits.batch_bytes,
             _ => limits.channels_per_poll * POLL_CHANNEL_BYTES + ENVELOPE_BYTES,
         }
@@ -65,7 +90,7 @@ impl<'a> Route<'a> {
 
     pub fn body_too_large(self, limits: &Limits) -> ApiError {
         let (limit, what, remedy) = match self {
-            Self::Publish { .. } => (
+            Self::Publish { .. } | Self::WriteState { .. } => (
                 limits.event_bytes,
                 "bytes of data (limits.event_bytes)",
                 "publish a reference to the content instead",
@@ -79,35 +104,88 @@ impl<'a> Route<'a> {
     }
 }
 
-/// A request that has passed every check, and no longer borrows the bytes that it came in.
+/// A request that has been checked, and no longer borrows the bytes that it came in.
 pub enum Call {
+    Answered(Box<Reply>),
     Poll(Poll),
+    Errand(Errand),
+    Stream(Box<Stream>),
+    Socket(Box<Socket>),
+}
+
+/// A call with one plain reply.
+pub enum Errand {
     Publish(Publish),
+    WriteState(Box<StateWrite>),
+    ReadState(Box<HeldRead>),
+    Snapshot(Box<Snapshot>),
 }
 
 impl Call {
-    pub fn prepare(
+    pub fn prepare(engine: &Engine, route: Route, verdict: Verdict, request: &Request) -> Self {
+        let call = Self::try_prepare(engine, route, verdict, request);
+        call.unwrap_or_else(|error| Self::Answered(Box::new(error.into())))
+    }
+
+    fn try_prepare(
         engine: &Engine,
         route: Route,
-        grants: Arc<Grants>,
+        verdict: Verdict,
         request: &Request,
     ) -> Result<Self, ApiError> {
-        if route.is_publish() {
-            engine.auth.check_writer(&request.headers.credentials, &grants)?;
+        if route.is_write() {
+            let grants = verdict.as_ref().map_err(ApiError::clone)?;
+            engine.auth.check_writer(&request.headers.credentials, grants)?;
         }
-        let limits = &engine.settings.limits;
-        let poll =
-            |grants, only| Poll::prepare(engine, grants, request, route, only).map(Self::Poll);
-        match route {
-            Route::Poll | Route::PollByPost => poll(grants, None),
+        let (limits, asked) = (&engine.settings.limits, (route, request));
+        let in_path = |name| unescape(name, ErrorCode::BadChannel);
+        let errand = match route {
+            Route::Poll | Route::PollByPost => {
+                return Poll::prepare(engine, verdict?, asked, None).map(Self::Poll);
+            }
             Route::PollChannel { channel: name } => {
-                poll(grants, Some(channel(&unescape(name, ErrorCode::BadChannel)?)?))
+                let (grants, only) = (verdict?, channel(&in_path(name)?)?);
+                return Poll::prepare(engine, grants, asked, Some(only)).map(Self::Poll);
             }
-            Route::Publish { channel: name } => {
-                let channel = channel(&unescape(name, ErrorCode::BadChannel)?)?;
-                Publish::one(&grants, channel, request, limits).map(Self::Publish)
+            Route::ReadState { channel, key } => {
+                return state::read(engine, verdict?, asked, (channel, key));
             }
-            Route::PublishBatch => Publish::batch(&grants, request, limits).map(Self::Publish),
+            Route::Stream => {
+                return Ok(Self::Stream(Stream::prepare(engine, verdict, asked)?.into()));
+            }
+            Route::Socket => {
+                return Ok(Self::Socket(Socket::prepare(engine, verdict, asked)?.into()));
+            }
+            Route::Publish { channel: name } => Errand::Publish(Publish::one(
+                &*verdict?,
+                channel(&in_path(name)?)?,
+                request,
+                limits,
+            )?),
+            Route::PublishBatch => Errand::Publish(Publish::batch(&*verdict?, request, limits)?),
+            Route::WriteState { channel, key, verb } => {
+                let write = StateWrite::prepare(&*verdict?, verb, (channel, key), request, limits);
+                Errand::WriteState(write?.into())
+            }
+            Route::Snapshot => {
+                Errand::Snapshot(Snapshot::prepare(verdict?, request, limits)?.into())
+            }
+        };
+        Ok(Self::Errand(errand))
+    }
+}
+
+impl Errand {
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Publish(_) | Self::WriteState(_))
+    }
+
+    pub async fn run(self, engine: &Engine) -> Reply {
+        match self {
+            Self::Publish(publish) => publish.commit(engine).await,
+            Self::WriteState(write) => write.commit(engine).await,
+            Self::ReadState(read) => read.answer(engine).await,
+            Self::Snapshot(snapshot) => snapshot.answer(engine).await.unwrap_or_else(Reply::from),
         }
     }
 }

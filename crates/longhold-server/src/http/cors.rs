@@ -81,7 +81,10 @@ fn preflight(request: &HeaderMap, cors: &Cors) -> Response {
     let allowed = asked.and_then(|names| format!("{ALLOWED}, {names}").try_into().ok());
     let allowed = allowed.unwrap_or(HeaderValue::from_static(ALLOWED));
     headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, allowed);
-    headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST"));
+    headers.insert(
+        ACCESS_CONTROL_ALLOW_METHODS,
+        HeaderValue::from_static("GET, POST, PUT, PATCH, DELETE"),
+    );
     headers.insert(ACCESS_CONTROL_MAX_AGE, cors.max_age.as_secs().into());
     response
 }

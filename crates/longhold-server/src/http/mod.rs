@@ -1,6 +1,6 @@
 //! HTTP: the routes, and two ways of reaching them.
 //!
-//! `connection` reads plain polls and publishes straight off the socket. `router` serves
+//! `connection` reads plain requests for events and state straight off the socket. `router` serves
 //! everything, under hyper or inside an application. Both turn a request into a [`call::Call`]
 //! and send its [`reply::Reply`]; they differ only in framing.
 
@@ -8,13 +8,18 @@ mod call;
 mod connection;
 mod cors;
 mod forwarded;
+mod hold;
 mod json;
 mod listener;
+mod params;
 mod poll;
 mod publish;
+mod query;
 mod reply;
 mod request;
 mod router;
+mod state;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod tls;

@@ -3,7 +3,7 @@
 use longhold_protocol::{ApiError, Channel, NewEvent, quoted};
 use serde_json::value::RawValue;
 
-use super::json;
+use super::json::{self, Field};
 use super::reply::Reply;
 use super::request::{self, Request, header_text};
 use crate::auth::Grants;
@@ -29,19 +29,20 @@ impl Publish {
         limits: &Limits,
     ) -> Result<Self, ApiError> {
         grants.check_publish(&channel)?;
-        let event = read_event(&json::body_text(request)?, Some(channel))?;
+        let event =
+            read_event(json::object(&json::body_text(request)?, ONE_SHAPE)?, Some(channel))?;
         Ok(Self { append: admit(grants, vec![event], request, limits)?, is_batch: false })
     }
 
     pub fn batch(grants: &Grants, request: &Request, limits: &Limits) -> Result<Self, ApiError> {
         let body = json::body_text(request)?;
-        let [events] = known_fields(&body, ["events"], BATCH_SHAPE)?;
+        let [events] = known_fields(json::object(&body, BATCH_SHAPE)?, ["events"], BATCH_SHAPE)?;
         let items = events.and_then(|events| json::array(events, limits.batch_events + 1));
         let items = items
             .ok_or_else(|| bad_request(format!("`events` must be an array; send {BATCH_SHAPE}")))?;
         intake::check_count(items.len(), limits)?;
         let read = |item: &RawValue| {
-            let event = read_event(item.get(), None)?;
+            let event = read_event(json::object(item.get(), ITEM_SHAPE)?, None)?;
             grants.check_publish(&event.channel).map(|()| event)
         };
         let events = (items.into_iter().enumerate())
@@ -75,9 +76,9 @@ fn admit(
     intake::admit(grants.tenant.clone(), events, key.transpose()?, limits)
 }
 
-fn read_event(text: &str, from_path: Option<Channel>) -> Result<NewEvent, ApiError> {
+pub fn read_event(fields: Vec<Field>, from_path: Option<Channel>) -> Result<NewEvent, ApiError> {
     let shape = if from_path.is_some() { ONE_SHAPE } else { ITEM_SHAPE };
-    let [named, kind, data] = known_fields(text, ["channel", "type", "data"], shape)?;
+    let [named, kind, data] = known_fields(fields, ["channel", "type", "data"], shape)?;
     let named = named.map(|name| request::channel(&json::string("channel", name)?)).transpose()?;
     let channel = match (from_path, named) {
         (Some(from_path), Some(named)) if from_path != named => {
@@ -99,12 +100,12 @@ fn read_event(text: &str, from_path: Option<Channel>) -> Result<NewEvent, ApiErr
 
 /// Any other field is refused: ignoring it would acknowledge something that was not stored.
 fn known_fields<'a, const N: usize>(
-    text: &'a str,
+    fields: Vec<Field<'a>>,
     names: [&str; N],
     shape: &str,
 ) -> Result<[Option<&'a RawValue>; N], ApiError> {
     let mut values = [None; N];
-    for (name, value) in json::object(text, shape)? {
+    for (name, value) in fields {
         let Some(index) = names.iter().position(|known| known.eq_ignore_ascii_case(&name)) else {
             return Err(bad_request(format!(
                 "unknown field {}; send {shape}, with your own fields inside `data`",

@@ -15,6 +15,9 @@ use tokio::time::Instant;
 use crate::budget::Share;
 use crate::telemetry::RequestId;
 
+/// A reply this small goes straight into a socket's buffer, and needs no budget.
+pub const SMALL_REPLY_BYTES: usize = 16 << 10;
+
 pub struct Reply {
     pub status: StatusCode,
     pub kind: Kind,
@@ -39,10 +42,28 @@ pub enum Kind {
         hold_ms: u64,
     },
     EmptyPage {
-        hold_ms: u64,
         cursor: Cursor,
-        delay_ms: u64,
+        pace: Pace,
     },
+    /// A key's value, or its absence.
+    State {
+        version: Option<Cursor>,
+        pace: Option<Pace>,
+    },
+    Written {
+        version: Cursor,
+    },
+    EventStream,
+    Upgrade {
+        accept_key: [u8; 28],
+    },
+}
+
+/// For a held reply whose body has no room for these.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub hold_ms: u64,
+    pub delay_ms: u64,
 }
 
 /// When a reply that has not been written is dropped.
@@ -70,38 +91,61 @@ impl Reply {
         matches!(self.kind, Kind::Error { code: ErrorCode::Overloaded, .. })
     }
 
+    pub fn may_have_body(&self) -> bool {
+        !matches!(self.status.as_u16(), 101 | 204 | 304)
+    }
+
     /// Lists the headers, apart from those that belong to the framing.
     pub fn headers(&self, mut add: impl FnMut(&'static str, &str)) {
-        if self.status != StatusCode::NO_CONTENT {
-            add("content-type", "application/json");
+        let (content_type, caching) = match self.kind {
+            Kind::EventStream => ("text/event-stream", "no-store, no-transform"),
+            Kind::State { version: Some(_), .. } => ("application/json", "private, no-cache"),
+            _ => ("application/json", "no-store"),
+        };
+        if self.may_have_body() {
+            add("content-type", content_type);
+            add("x-content-type-options", "nosniff");
         }
-        add("cache-control", "no-store");
-        add("x-content-type-options", "nosniff");
+        add("cache-control", caching);
         if self.status == StatusCode::UNAUTHORIZED {
             add("www-authenticate", "Bearer");
         }
         if let Some(id) = &self.request_id {
             id.with_text(|id| add("x-request-id", id));
         }
+        self.kind.headers(add);
+    }
+}
+
+impl Kind {
+    fn headers(self, mut add: impl FnMut(&'static str, &str)) {
         let mut number = itoa::Buffer::new();
-        let hold_ms = match self.kind {
-            Kind::Json | Kind::Error { retry_after_ms: None, .. } => return,
-            Kind::Error { retry_after_ms: Some(ms), .. } => {
-                return add("retry-after", number.format(ms.div_ceil(1000)));
+        if let Self::BeatingPage { .. } | Self::EventStream = self {
+            // nginx would keep what trickles out from the proxies beyond it.
+            add("x-accel-buffering", "no");
+        }
+        if let Self::State { version: Some(version), .. } | Self::Written { version } = self {
+            add("etag", &format!(r#"W/"{version}""#));
+        }
+        if let Self::State { pace: Some(pace), .. } | Self::EmptyPage { pace, .. } = self {
+            add("x-long-poll-timeout-ms", number.format(pace.hold_ms));
+            add("longhold-next-poll-delay-ms", number.format(pace.delay_ms));
+        }
+        match self {
+            Self::Error { retry_after_ms: Some(ms), .. } => {
+                add("retry-after", number.format(ms.div_ceil(1000)));
             }
-            Kind::Page { hold_ms } => hold_ms,
-            Kind::BeatingPage { hold_ms } => {
-                // nginx would keep the spaces from the proxies beyond it.
-                add("x-accel-buffering", "no");
-                hold_ms
+            Self::Page { hold_ms } | Self::BeatingPage { hold_ms } => {
+                add("x-long-poll-timeout-ms", number.format(hold_ms));
             }
-            Kind::EmptyPage { hold_ms, cursor, delay_ms } => {
-                add("longhold-cursor", &cursor.to_string());
-                add("longhold-next-poll-delay-ms", number.format(delay_ms));
-                hold_ms
+            Self::EmptyPage { cursor, .. } => add("longhold-cursor", &cursor.to_string()),
+            Self::Upgrade { accept_key } => {
+                add("connection", "upgrade");
+                add("upgrade", "websocket");
+                add("sec-websocket-accept", &String::from_utf8_lossy(&accept_key));
             }
-        };
-        add("x-long-poll-timeout-ms", number.format(hold_ms));
+            _ => {}
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use longhold_protocol::{ApiError, ErrorCode, InvalidValue, quoted};
 use percent_encoding::percent_decode_str;
 
+use super::call::Route;
 use super::forwarded::{Forwarded, is_trusted};
 use crate::auth::Credentials;
 use crate::hub::SharedSocket;
@@ -26,6 +27,13 @@ pub struct Request<'a> {
     pub waited: Duration,
 }
 
+impl Request<'_> {
+    /// The mount as the caller sees it.
+    pub fn public_mount(&self) -> String {
+        self.headers.forwarded.prefix().unwrap_or_default() + self.mount
+    }
+}
+
 /// The connection that a request came on.
 #[derive(Clone, Default)]
 pub struct Link {
@@ -41,17 +49,22 @@ pub struct Headers<'a> {
     pub forwarded: Forwarded<'a>,
     pub content_encoding: Option<&'a [u8]>,
     pub idempotency_key: Option<&'a [u8]>,
+    pub if_match: Vec<&'a [u8]>,
+    pub if_none_match: Vec<&'a [u8]>,
     pub last_event_id: Option<&'a [u8]>,
     pub long_poll_timeout: Option<&'a [u8]>,
     pub prefer: Vec<&'a [u8]>,
     pub request_id: Option<&'a [u8]>,
+    pub socket_key: Option<&'a [u8]>,
+    pub socket_version: Option<&'a [u8]>,
+    pub upgrade: Option<&'a [u8]>,
     pub user_agent: Option<&'a [u8]>,
     /// A header that came more than once, with different values.
     pub contradicted: Option<&'static str>,
 }
 
 /// The longest name that is read.
-const NAME_BYTES_MAX: usize = "x-long-poll-timeout".len();
+const NAME_BYTES_MAX: usize = "sec-websocket-version".len();
 
 impl<'a> Headers<'a> {
     pub fn read(
@@ -85,6 +98,11 @@ impl<'a> Headers<'a> {
             b"x-long-poll-timeout" => ("X-Long-Poll-Timeout", &mut self.long_poll_timeout),
             b"x-request-id" => return self.request_id = Some(value),
             b"user-agent" => return self.user_agent = Some(value),
+            b"upgrade" => return self.upgrade = Some(value),
+            b"sec-websocket-key" => return self.socket_key = Some(value),
+            b"sec-websocket-version" => return self.socket_version = Some(value),
+            b"if-match" => return self.if_match.push(value),
+            b"if-none-match" => return self.if_none_match.push(value),
             b"cookie" => return self.credentials.cookies.push(value),
             b"prefer" => return self.prefer.push(value),
             b"x-forwarded-for" if is_from_proxy => return self.forwarded.x_for.push(value),
@@ -96,6 +114,14 @@ impl<'a> Headers<'a> {
         if slot.replace(value).is_some_and(|earlier| earlier != value) {
             // The least, so that the order of the headers makes no difference.
             self.contradicted = Some(self.contradicted.unwrap_or(name).min(name));
+        }
+    }
+
+    /// A ticket has nothing in it that needs encoding.
+    pub fn add_ticket(&mut self, route: Route, query: &'a str) {
+        if route.takes_ticket() {
+            self.credentials.ticket =
+                query.split('&').find_map(|pair| pair.strip_prefix("ticket="));
         }
     }
 

@@ -77,6 +77,18 @@ impl Hub {
         WaiterId(id)
     }
 
+    /// For one key of state.
+    pub fn subscribe_to(&mut self, key: ChannelKey, tags: [u32; 2]) -> WaiterId {
+        let id = self.waiters.insert(Waiter { waker: None, first_wake: None, tags });
+        self.subscriptions.insert((key, id));
+        WaiterId(id)
+    }
+
+    pub fn unsubscribe_from(&mut self, WaiterId(id): WaiterId, key: ChannelKey) {
+        self.waiters.remove(id);
+        self.subscriptions.remove(&(key, id));
+    }
+
     /// `interest` is the one that was subscribed with.
     pub fn unsubscribe(&mut self, WaiterId(id): WaiterId, interest: &Interest) {
         self.waiters.remove(id);
@@ -94,17 +106,18 @@ impl Hub {
         }
     }
 
-    /// Wakes those who want any of `channels`, which have new events just after `old_head`.
+    /// Wakes those who want any of `channels`, which have new events just after `old_head`,
+    /// and those who watch any of the state in `keys`.
     pub fn wake<'a>(
         &mut self,
         channels: impl Iterator<Item = (&'a Tenant, &'a str)>,
+        mut keys: Vec<ChannelKey>,
         old_head: Cursor,
     ) -> Wakeups {
         let mut wakers = Vec::new();
         if self.waiters.is_empty() {
             return Wakeups(wakers);
         }
-        let mut keys = Vec::new();
         for (tenant, channel) in channels {
             keys.push(ChannelKey::exact(tenant, channel));
             for (&length, _) in self.prefix_lengths.range(..=channel.len()) {
@@ -147,6 +160,10 @@ impl Hub {
         Poll::Pending
     }
 
+    pub fn is_woken(&self, WaiterId(id): WaiterId) -> bool {
+        self.waiters[id].first_wake.is_some()
+    }
+
     /// Forgets the waiter's wakes, and returns where the log ended before the first of them.
     pub fn reset(&mut self, WaiterId(id): WaiterId) -> Option<Cursor> {
         self.waiters[id].first_wake.take().map(|wake| wake.quiet_until)
@@ -180,7 +197,8 @@ mod tests {
             cases.iter().map(|(interest, _)| hub.subscribe(interest, [0; 2])).collect();
         let (first, second) = (Cursor::from_parts(1, 0), Cursor::from_parts(2, 0));
         for head in [first, second] {
-            hub.wake([(&"acme".parse().unwrap(), "tickets:é")].into_iter(), head).send();
+            hub.wake([(&"acme".parse().unwrap(), "tickets:é")].into_iter(), Vec::new(), head)
+                .send();
         }
         for (id, (interest, concerned)) in ids.into_iter().zip(&cases) {
             assert_eq!(hub.reset(id), concerned.then_some(first), "{interest:?}");

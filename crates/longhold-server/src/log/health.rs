@@ -55,8 +55,8 @@ impl Health {
     /// For one call to the store, which `requests` shared.
     pub fn record(&self, error: Option<&StoreError>, requests: usize) {
         self.finished_calls.fetch_add(1, Ordering::Relaxed);
-        let count = if error.is_some() { requests.min(self.errors_per_call_max) } else { 1 };
-        (0..count).for_each(|_| self.judge(error));
+        let count = if error.is_some() { self.errors_per_call_max } else { 1 };
+        (0..count.min(requests)).for_each(|_| self.judge(error));
     }
 
     /// A call that hangs reports nothing, so each request that gives up on it counts as an error.

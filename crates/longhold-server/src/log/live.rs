@@ -1,17 +1,23 @@
-//! What this process knows of the log: its extent, its newest events and who waits for more.
+//! What this process knows of the log: its extent, its newest events, the state in use and who
+//! waits for more.
 //!
-//! All three change together under one lock. A waiter that has not been woken can therefore be
+//! They all change together under one lock. A waiter that has not been woken can therefore be
 //! sure that nothing up to the head concerns it.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::values::{self, Value, Values};
 use crate::hub::{Hub, Wakeups};
-use crate::store::{History, Record, Ring, Size, View};
+use crate::settings::Limits;
+use crate::store::{ChannelKey, History, Record, Ring, Size, View};
 
 pub struct Live {
     pub history: History,
     /// Always ends at the head.
     pub tail: Ring,
+    pub values: Values,
     pub hub: Hub,
     pub tail_bytes: usize,
     /// As of the last look at the store.
@@ -19,9 +25,17 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(view: View, tail_bytes: usize) -> Self {
+    pub fn new(view: View, limits: &Limits) -> Self {
+        let (tail_bytes, values) = (limits.tail_bytes, values::cache(limits.state_cache_bytes));
         let tail = tail_of(view.records, &view.history);
-        Self { history: view.history, tail, hub: Hub::default(), tail_bytes, size: view.size }
+        Self {
+            history: view.history,
+            tail,
+            values,
+            hub: Hub::default(),
+            tail_bytes,
+            size: view.size,
+        }
     }
 
     /// Whether `count` events that end at `head` are exactly the ones that come next.
@@ -31,8 +45,18 @@ impl Live {
 
     /// Shows readers the events that come next.
     pub fn extend(&mut self, records: Vec<Arc<Record>>) -> Wakeups {
+        let mut changed = Vec::new();
+        for record in &records {
+            let Some((name, json)) = record.state() else { continue };
+            changed.push(ChannelKey::state(&name));
+            // Apart from the insert, which a value too large to keep would not get through.
+            self.values.remove(&name);
+            let version = record.id();
+            let value = json.map(|json| Value { version, json: Bytes::copy_from_slice(json) });
+            self.values.insert(name, value);
+        }
         let channels = records.iter().map(|record| (record.tenant(), record.channel()));
-        let wakeups = self.hub.wake(channels, self.history.head_cursor());
+        let wakeups = self.hub.wake(channels, changed, self.history.head_cursor());
         for record in records {
             self.history.extend(record.id());
             self.tail.push(record);
@@ -49,6 +73,7 @@ impl Live {
             self.extend(records)
         } else {
             self.tail = tail_of(records, &history);
+            self.values.clear();
             self.wake_all()
         };
         self.tail.drop_oldest_while(|tail| tail.base() < history.trimmed);

@@ -5,6 +5,7 @@ mod live;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod values;
 mod writer;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use health::Health;
 use live::Live;
 pub use reader::{Page, Reader};
+pub use values::Value;
 use writer::{Job, Task, Writer};
 
 use crate::Settings;
@@ -24,8 +26,9 @@ use crate::clock::Clock;
 use crate::merge::Merger;
 use crate::policy::breaker::Phase;
 use crate::policy::retry;
+use crate::state;
 use crate::store::{
-    Append, Interest, Outcome, PageLimit, Query, ReadError, Revocation, Scan, Size, Store,
+    Append, Change, Interest, Outcome, PageLimit, Query, ReadError, Revocation, Scan, Size, Store,
     StoreError,
 };
 use crate::telemetry::{Metrics, Shed};
@@ -76,8 +79,7 @@ impl Log {
         metrics: Arc<Metrics>,
     ) -> Result<Self, StoreError> {
         let limits = &settings.limits;
-        let live =
-            Mutex::new(Live::new(store.view(0, limits.tail_bytes).await?, limits.tail_bytes));
+        let live = Mutex::new(Live::new(store.view(0, limits.tail_bytes).await?, limits));
         let health = |what| Health::new(what, &settings.breaker, Arc::clone(&metrics));
         let (reads, writes, is_readable) = (health("reads"), health("commits"), true.into());
         let shared = Arc::new(Shared { store, live, reads, writes, is_readable, metrics });
@@ -95,17 +97,23 @@ impl Log {
     /// Returns once the events are durable and visible to readers.
     /// Dropping the future does not withdraw them.
     pub async fn publish(&self, append: Append) -> Result<Ids, ApiError> {
-        self.shared.writes.admit()?;
-        let (count, bytes) = (append.events.len(), append.bytes());
-        let (reply, outcome) = oneshot::channel();
-        self.enqueue(Task::Append(append, reply), bytes)?;
-        match self.answer(outcome).await? {
+        let count = append.events.len();
+        match self.commit(append.into()).await? {
             Outcome::Stored(first) => Ok(Ids { first, count }),
+            Outcome::State(_) => unreachable!("a publish has a publish's outcome"),
             Outcome::KeyConflict => Err(ApiError::new(
                 ErrorCode::IdempotencyConflict,
                 "this Idempotency-Key was used for other events in the last 24 hours; \
                  use a new key for each publish, and repeat a key only to retry",
             )),
+        }
+    }
+
+    /// Returns once the state and its event are durable and visible.
+    pub async fn write_state(&self, write: state::Write) -> Result<state::Outcome, ApiError> {
+        match self.commit(write.into()).await? {
+            Outcome::State(outcome) => Ok(outcome),
+            _ => unreachable!("a write of state has such an outcome"),
         }
     }
 
@@ -176,6 +184,13 @@ impl Log {
         self.jobs.closed().await;
     }
 
+    async fn commit(&self, change: Change) -> Result<Outcome, ApiError> {
+        self.shared.writes.admit()?;
+        let ((reply, outcome), bytes) = (oneshot::channel(), change.bytes());
+        self.enqueue(Task::Commit(change, reply), bytes)?;
+        self.answer(outcome).await
+    }
+
     /// Catches up with whatever the store holds now.
     async fn refresh(&self) -> Result<(), ApiError> {
         // It waits in line behind commits, but is no trial of them.
@@ -189,15 +204,19 @@ impl Log {
 
     /// Identical reads share one trip to the store.
     async fn read_store(&self, query: Query) -> Result<Scan, ReadError> {
-        let Shared { store, reads, .. } = &*self.shared;
         let question = (query.interest.clone(), query.after, query.limit);
-        let read = async {
-            let scan = store.read(query).await;
-            let error = if let Err(ReadError::Store(error)) = &scan { Some(error) } else { None };
-            reads.record(error, 1);
-            scan
-        };
-        reads.in_time(self.store_reads.ask(question, read)).await?
+        let read = self.recorded(async { self.shared.store.read(query).await });
+        self.shared.reads.in_time(self.store_reads.ask(question, read)).await?
+    }
+
+    async fn recorded<T>(
+        &self,
+        read: impl Future<Output = Result<T, ReadError>>,
+    ) -> Result<T, ReadError> {
+        let found = read.await;
+        let error = if let Err(ReadError::Store(error)) = &found { Some(error) } else { None };
+        self.shared.reads.record(error, 1);
+        found
     }
 
     fn enqueue(&self, task: Task, bytes: u64) -> Result<(), ApiError> {

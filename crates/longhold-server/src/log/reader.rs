@@ -125,11 +125,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Page, ApiError> {
         let query = Query { interest: self.interest.clone(), after, through: head, limit };
         self.log.shared.reads.admit()?;
-        let scan = match self.log.read_store(query).await {
-            Ok(scan) => scan,
-            Err(ReadError::Expired(reason)) => return Err(expired(reason)),
-            Err(ReadError::Store(error)) => return Err(unavailable(&error)),
-        };
+        let scan = self.log.read_store(query).await.map_err(refusal)?;
         self.place = Place::After(scan.through);
         // Only a look at the tail can show that there is nothing to deliver.
         let more = scan.through.position() < head || scan.records.is_empty();
@@ -175,12 +171,20 @@ impl Drop for Reader<'_> {
     }
 }
 
+pub(super) fn refusal(error: ReadError) -> ApiError {
+    match error {
+        ReadError::Expired(reason) => expired(reason),
+        ReadError::Store(error) => unavailable(&error),
+    }
+}
+
 fn expired(reason: ExpiryReason) -> ApiError {
     let cause = match reason {
         ExpiryReason::Retention => "events after this cursor have been removed by retention",
         _ => "this cursor is from another log, or from history that a restore undid",
     };
-    let message = format!("{cause}; reload your data and resume from the cursor at snapshot_url");
+    let message =
+        format!("{cause}; reload your data from snapshot_url, and resume from its cursor");
     let mut error = ApiError::new(ErrorCode::CursorExpired, message);
     error.reason = Some(reason);
     error

@@ -1,4 +1,5 @@
-//! The one task that changes the log: it commits groups, and trims between them.
+//! The one task that changes the log: it commits groups, and between them it trims and keeps
+//! the timers of state.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,12 +12,15 @@ use tokio::time::{Instant, sleep};
 use super::Shared;
 use crate::Settings;
 use crate::clock::Clock;
-use crate::store::{Append, Commit, Outcome, Retention, Size, StoreError};
+use crate::state::Write;
+use crate::store::{Change, Commit, Outcome, Retention, Size, StoreError};
 use crate::telemetry::Complaints;
 
 /// A group closes once it has this much, so that no publish waits behind a huge commit.
 const GROUP_EVENTS: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
+/// A small patch can make a large event, so writes of state count for this many events.
+const STATE_WRITE_EVENTS: usize = 16;
 /// Often enough to enforce any retention within a second.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,14 +33,14 @@ pub enum Job {
 }
 
 pub enum Task {
-    Append(Append, Reply<Outcome>),
+    Commit(Change, Reply<Outcome>),
     Refresh(Reply<()>),
 }
 
 /// Whatever was queued while the last commit was syncing.
 #[derive(Default)]
 struct Group {
-    appends: Vec<Append>,
+    changes: Vec<Change>,
     publishers: Vec<Reply<Outcome>>,
     refreshers: Vec<Reply<()>>,
     room: Vec<OwnedSemaphorePermit>,
@@ -55,9 +59,12 @@ impl Group {
             bytes += room.num_permits();
             group.room.push(room);
             match task {
-                Task::Append(append, reply) => {
-                    events += append.events.len();
-                    group.appends.push(append);
+                Task::Commit(change, reply) => {
+                    events += match &change {
+                        Change::Events(append) => append.events.len(),
+                        Change::State(_) => STATE_WRITE_EVENTS,
+                    };
+                    group.changes.push(change);
                     group.publishers.push(reply);
                 }
                 Task::Refresh(reply) => group.refreshers.push(reply),
@@ -103,7 +110,8 @@ impl Writer {
             }
             // Commits and trims take turns, so neither can starve the other.
             if Instant::now() >= upkeep.deadline() {
-                let pause = if self.trim().await { Duration::ZERO } else { UPKEEP_INTERVAL };
+                let has_more = self.lapse().await | self.trim().await;
+                let pause = if has_more { Duration::ZERO } else { UPKEEP_INTERVAL };
                 upkeep.as_mut().reset(Instant::now() + pause);
             }
         }
@@ -126,8 +134,8 @@ impl Writer {
 
     // A reply that cannot be sent has lost its caller, who needs none.
     async fn serve(&mut self, group: Group) {
-        if !group.appends.is_empty() {
-            let outcomes = self.commit(group.appends).await;
+        if !group.changes.is_empty() {
+            let outcomes = self.commit(group.changes, group.publishers.len()).await;
             drop(group.room);
             for (index, publisher) in group.publishers.into_iter().enumerate() {
                 let outcome = outcomes.as_ref().map(|outcomes| outcomes[index]);
@@ -142,9 +150,12 @@ impl Writer {
         }
     }
 
-    async fn commit(&mut self, appends: Vec<Append>) -> Result<Vec<Outcome>, StoreError> {
-        let requests = appends.len();
-        let committed = self.shared.store.append(appends, self.clock.now_ms()).await;
+    async fn commit(
+        &mut self,
+        changes: Vec<Change>,
+        requests: usize,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        let committed = self.shared.store.append(changes, self.clock.now_ms()).await;
         self.shared.writes.record(committed.as_ref().err(), requests);
         // If a failed commit went through after all, the next commit or upkeep finds it.
         let Commit { outcomes, records, head } =
@@ -159,6 +170,14 @@ impl Writer {
             None => self.follow_store().await?,
         }
         Ok(outcomes)
+    }
+
+    /// Stalls and removes what is due. Returns whether there may be more.
+    async fn lapse(&mut self) -> bool {
+        let due = self.shared.store.due(self.clock.now_ms()).await;
+        let due = due.inspect_err(|error| self.complain("timers are failing", error));
+        let writes: Vec<_> = due.into_iter().flatten().map(|it| Write::lapse(it).into()).collect();
+        !writes.is_empty() && self.commit(writes, 0).await.is_ok()
     }
 
     /// Returns whether there is more to trim.

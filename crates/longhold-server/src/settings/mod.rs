@@ -17,7 +17,7 @@ pub(crate) use network::prefix as parse_prefix;
 pub use table::Settings;
 pub(crate) use table::{Auth, Breaker, Cors, Hold, Limits, Log, Pressure, Server};
 pub use values::duration as parse_duration;
-pub(crate) use values::path as parse_path;
+pub(crate) use values::{flag as parse_flag, path as parse_path};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

@@ -129,6 +129,10 @@ settings! { text;
         max: Duration = seconds(55), duration(text, "1ms", "1h")?;
         grace: Duration = seconds(1), duration(text, "1ms", "1h")?;
     }
+    stream: Stream {
+        heartbeat: Duration = seconds(15), duration(text, "100ms", "1h")?;
+        ticket_life: Duration = seconds(60), duration(text, "1s", "10m")?;
+    }
     limits: Limits {
         waiters: usize = 200_000, count(text, 1..=MANY)?;
         waiters_per_user: usize = 32, count(text, 1..=MANY)?;
@@ -146,6 +150,9 @@ settings! { text;
         upload_bytes: usize = 64 * MIB, size(text, KIB..=usize::MAX)?;
         queue_bytes: usize = 64 * MIB, size(text, KIB..=1024 * MIB)?;
         tail_bytes: usize = 16 * MIB, size(text, 0..=usize::MAX)?;
+        state_keys: usize = 1_000_000, count(text, 0..=usize::MAX)?;
+        state_bytes: usize = 1024 * MIB, size(text, 0..=usize::MAX)?;
+        state_cache_bytes: usize = 16 * MIB, size(text, 0..=usize::MAX)?;
         revocations: usize = 1_000_000, count(text, 1..=MANY)?;
     }
     pressure: Pressure {

@@ -7,6 +7,9 @@ use foldhash::quality::RandomState;
 use longhold_protocol::{Pattern, Tenant};
 
 use super::Record;
+use crate::state::Name;
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// Patterns, sorted and without overlap, so that a lookup is one binary search.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -71,8 +74,12 @@ impl ChannelKey {
         Self::new(tenant, pattern.stem().as_bytes(), pattern.is_prefix())
     }
 
+    /// One key of a channel's state.
+    pub fn state(name: &Name) -> Self {
+        Self(HASHER.hash_one(name))
+    }
+
     fn new(tenant: &Tenant, name: &[u8], is_prefix: bool) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
         Self(HASHER.hash_one((tenant.as_str(), name, is_prefix)))
     }
 }

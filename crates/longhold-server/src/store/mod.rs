@@ -2,6 +2,7 @@
 
 mod history;
 mod interest;
+mod listing;
 pub mod memory;
 mod record;
 mod retention;
@@ -20,11 +21,14 @@ use sha2::{Digest, Sha256};
 
 pub use history::History;
 pub use interest::{ChannelKey, ChannelSet, Interest};
+pub use listing::{ListQuery, Listing};
 pub use record::Record;
 pub use retention::Retention;
 pub use revocation::{Revocation, RevokedBy};
 pub use ring::Ring;
 pub use scan::{PageLimit, Scan};
+
+use crate::state::{self, Entry, Name};
 
 /// One ordered log of events, numbered from 1 without gaps.
 ///
@@ -35,13 +39,21 @@ pub use scan::{PageLimit, Scan};
 pub trait Store: Send + Sync {
     /// Appends a group in one transaction, and returns once it is durable.
     /// After an error the group is stored whole or not at all, and either may be the case.
-    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError>;
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit, StoreError>;
 
     /// The log's extent, and as many of its newest events beyond `after` as fit in `bytes`.
     async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError>;
 
     /// Reads one page, with a bounded amount of work.
     async fn read(&self, query: Query) -> Result<Scan, ReadError>;
+
+    async fn look_up(&self, name: Name) -> Result<Lookup, StoreError>;
+
+    /// Reads one page of state.
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError>;
+
+    /// A bounded number of the keys whose timers have run out, longest overdue first.
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>, StoreError>;
 
     /// Removes a bounded number of events and idempotency keys that are past keeping.
     /// Returns whether there may be more to remove.
@@ -56,6 +68,33 @@ pub trait Store: Send + Sync {
 
     /// Lets go of files and connections. Later calls may fail.
     async fn close(&self);
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Events(Append),
+    State(Box<state::Write>),
+}
+
+impl From<Append> for Change {
+    fn from(append: Append) -> Self {
+        Self::Events(append)
+    }
+}
+
+impl From<state::Write> for Change {
+    fn from(write: state::Write) -> Self {
+        Self::State(Box::new(write))
+    }
+}
+
+impl Change {
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Events(append) => append.bytes(),
+            Self::State(write) => write.bytes(),
+        }
+    }
 }
 
 /// One publish: at least one event, stored all or none.
@@ -94,7 +133,7 @@ impl IdempotencyKey {
 
 #[derive(Debug, Default)]
 pub struct Commit {
-    /// One for each append, in order.
+    /// One for each change, in order.
     pub outcomes: Vec<Outcome>,
     /// The events that this group added.
     pub records: Vec<Arc<Record>>,
@@ -108,6 +147,30 @@ pub enum Outcome {
     Stored(Cursor),
     /// The key belongs to other events.
     KeyConflict,
+    State(state::Outcome),
+}
+
+#[derive(Debug)]
+pub struct Lookup {
+    pub entry: Option<Entry>,
+    /// The log's last position at the time.
+    pub head: u64,
+}
+
+/// As many keys as one commit should deal with.
+#[derive(Default)]
+struct DueList {
+    names: Vec<Name>,
+    bytes: usize,
+}
+
+impl DueList {
+    /// Returns whether there is room for more.
+    fn add(&mut self, name: Name, value_bytes: usize) -> bool {
+        self.names.push(name);
+        self.bytes += value_bytes;
+        self.names.len() < 1024 && self.bytes < 4 << 20
+    }
 }
 
 #[derive(Debug)]

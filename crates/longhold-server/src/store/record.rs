@@ -1,15 +1,19 @@
 //! A stored event, encoded once for all of its readers.
 
 use std::io::Write;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use longhold_protocol::{Cursor, NewEvent, Tenant};
 
 use super::ChannelKey;
 use crate::clock;
+use crate::state::{self, DELETED_EVENT, Name, PUT_EVENT};
 
 /// The JSON around an event's own text: names, punctuation, id and time.
 const ENVELOPE_BYTES: usize = 107;
+/// What follows the data: the time, and the closing brace.
+const TRAILER_BYTES: usize = r#","time":"2026-12-25T10:15:51.007Z"}"#.len();
 /// The record itself, its two allocations, and its places in a ring and its index.
 const BOOKKEEPING_BYTES: usize = 160;
 
@@ -19,7 +23,9 @@ pub struct Record {
     tenant: Tenant,
     /// The channel's name, and then the event's JSON.
     text: Box<[u8]>,
-    channel_bytes: usize,
+    channel_bytes: u16,
+    /// For an event of keyed state, the length of its data.
+    state_bytes: Option<NonZeroU32>,
 }
 
 /// The parts of an event that a store keeps beside its id and tenant.
@@ -56,7 +62,10 @@ impl Record {
         let mut text = Vec::with_capacity(ENVELOPE_BYTES + own_bytes);
         text.extend_from_slice(channel.as_bytes());
         fields.write_json(id, &mut text).expect("writing to a Vec cannot fail");
-        Arc::new(Self { id, tenant, text: text.into(), channel_bytes: channel.len() })
+        let is_state = matches!(kind, PUT_EVENT | DELETED_EVENT);
+        let state_bytes = NonZeroU32::new(data.len() as u32).filter(|_| is_state);
+        let channel_bytes = channel.len() as u16;
+        Arc::new(Self { id, tenant, text: text.into(), channel_bytes, state_bytes })
     }
 
     pub fn id(&self) -> Cursor {
@@ -72,7 +81,8 @@ impl Record {
     }
 
     pub fn channel(&self) -> &str {
-        str::from_utf8(&self.text[..self.channel_bytes]).expect("the name was copied from a str")
+        str::from_utf8(&self.text[..self.channel_bytes.into()])
+            .expect("the name was copied from a str")
     }
 
     pub fn key(&self) -> ChannelKey {
@@ -80,7 +90,18 @@ impl Record {
     }
 
     pub fn json(&self) -> &[u8] {
-        &self.text[self.channel_bytes..]
+        &self.text[self.channel_bytes.into()..]
+    }
+
+    /// The key that this event changed, and its value unless it was removed.
+    pub fn state(&self) -> Option<(Name, Option<&[u8]>)> {
+        let end = self.text.len() - TRAILER_BYTES;
+        let (key, value) =
+            state::read_event(&self.text[end - self.state_bytes?.get() as usize..end])?;
+        Some((
+            Name { tenant: self.tenant.clone(), channel: self.channel().parse().ok()?, key },
+            value,
+        ))
     }
 
     /// About how much memory keeping this takes.

@@ -42,7 +42,7 @@ for_each_store!(
 );
 
 pub async fn put(store: &dyn Store, append: Append, now_ms: u64) -> Outcome {
-    store.append(vec![append], now_ms).await.unwrap().outcomes[0]
+    store.append(vec![append.into()], now_ms).await.unwrap().outcomes[0]
 }
 
 /// Stores `count` events whose data is their position.
@@ -95,7 +95,8 @@ pub async fn expiry(store: &dyn Store, cursor: Cursor) -> Option<ExpiryReason> {
 
 async fn a_group_is_numbered_in_order(store: &dyn Store) {
     let group = vec![append("t", [event("a", 1), event("b", 2)]), append("u", [event("a", 3)])];
-    let Commit { outcomes, records, head } = store.append(group, START_MS).await.unwrap();
+    let Commit { outcomes, records, head } =
+        store.append(group.into_iter().map(Change::from).collect(), START_MS).await.unwrap();
     assert_eq!(records.iter().map(|it| it.position()).collect::<Vec<_>>(), [1, 2, 3]);
     assert_eq!(outcomes, [Outcome::Stored(records[0].id()), Outcome::Stored(records[2].id())]);
     assert_eq!((head, history(store).await.head_cursor()), (3, records[2].id()));
@@ -106,7 +107,7 @@ async fn text_comes_back_as_it_was_sent(store: &dyn Store) {
     let data =
         ["{\"z\":9007199254740993,\r\n \"a\":1.10,\"z\":1e400}", r#""\u0000\ud800é""#, "1.0"];
     let events = data.map(|data| event(channel, data).with_type("it's \"odd\""));
-    let commit = store.append(vec![append("t", events)], START_MS).await.unwrap();
+    let commit = store.append(vec![append("t", events).into()], START_MS).await.unwrap();
     let scan = store.read(query(channel, None, 10)).await.unwrap();
     assert_eq!(scan.records.len(), data.len());
     for ((read, committed), data) in scan.records.iter().zip(commit.records).zip(data) {
@@ -175,7 +176,11 @@ async fn every_selection_replays_exactly_across_a_long_log(store: &dyn Store) {
 async fn a_key_makes_a_repeat_harmless_for_a_day(store: &dyn Store) {
     let publish = |tenant, channel, n| keyed("k", append(tenant, [event(channel, n)]));
     let group = vec![publish("t", "a", 1), publish("t", "a", 1), publish("t", "a", 2)];
-    let outcomes = store.append(group, START_MS).await.unwrap().outcomes;
+    let outcomes = store
+        .append(group.into_iter().map(Change::from).collect(), START_MS)
+        .await
+        .unwrap()
+        .outcomes;
     let first = outcomes[0];
     assert_eq!(outcomes[1..], [first, Outcome::KeyConflict]);
     assert_eq!(put(store, publish("t", "b", 1), START_MS).await, Outcome::KeyConflict);

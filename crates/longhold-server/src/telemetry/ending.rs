@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use longhold_protocol::ErrorCode;
+
 /// A caller's own timer is set to about the hold, so a close well before that is a proxy's.
 const LATE_SHARE: f64 = 0.9;
 
@@ -45,6 +47,19 @@ impl Ending {
     /// For a caller that went away.
     pub fn closed(after: Duration, hold: Duration) -> Self {
         if after < hold.mul_f64(LATE_SHARE) { Self::ClosedEarly } else { Self::ClosedLate }
+    }
+
+    /// For a refusal.
+    pub fn of(code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::CursorExpired => Self::CursorExpired,
+            ErrorCode::TokenExpired => Self::TokenExpired,
+            ErrorCode::TokenRevoked => Self::TokenRevoked,
+            ErrorCode::Draining => Self::Drain,
+            ErrorCode::Overloaded | ErrorCode::TooManyWaiters => Self::LoadShedding,
+            ErrorCode::StoreUnavailable => Self::StoreError,
+            _ => Self::ClosedLate,
+        }
     }
 
     pub fn is_close(self) -> bool {

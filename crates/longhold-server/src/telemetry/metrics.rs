@@ -37,6 +37,14 @@ pub enum Shed {
 const SHED_NAMES: [&str; 6] =
     ["waiters", "user_waiters", "tenant_waiters", "publish_rate", "queue", "breaker"];
 
+#[derive(Clone, Copy)]
+pub enum Transport {
+    Sse,
+    WebSocket,
+}
+
+const TRANSPORT_NAMES: [&str; 2] = ["sse", "websocket"];
+
 /// Whatever is looked up for each scrape, and not counted as it happens.
 pub struct Readings {
     pub waiters: usize,
@@ -57,6 +65,8 @@ pub struct Metrics {
     /// One for each [`Ending`], found in advance so that no poll pays for a lookup.
     ends: Vec<(Counter, Histogram, Histogram)>,
     sheds: Vec<Counter>,
+    streams: [Gauge; 2],
+    stream_ends: Family<Labels, Counter>,
     pub delivery_latency: Histogram,
     pub published: Counter,
     pub replies_dropped: Counter,
@@ -79,6 +89,8 @@ impl Metrics {
         let durations = add(all, "poll_duration_seconds", "How long polls took", durations);
         let ratios = add(all, "hold_ratio", "A poll's duration over its granted hold", ratios);
         let sheds = add(all, "sheds", "Requests turned away, by the limit they met", counters());
+        let streams = add(all, "streams", "Open streams", Family::<Labels, Gauge>::default());
+        let stream_ends = add(all, "stream_ends", "Streams, by how they ended", counters());
         let end = |ending: Ending| {
             let (reason, detail) = ending.names();
             let mut labels = vec![("reason", reason), ("detail", detail)];
@@ -93,6 +105,9 @@ impl Metrics {
         Self {
             ends: Ending::ALL.map(end).into(),
             sheds: SHED_NAMES.map(|it| sheds.get_or_create_owned(&vec![("limit", it)])).into(),
+            streams: TRANSPORT_NAMES
+                .map(|it| streams.get_or_create_owned(&vec![("transport", it)])),
+            stream_ends,
             delivery_latency,
             published: counter("published_events", "Events that this gateway has stored"),
             replies_dropped: counter("replies_dropped", "Replies that were not taken in time"),
@@ -111,6 +126,16 @@ impl Metrics {
         }
     }
 
+    pub fn stream_began(&self, transport: Transport) {
+        self.streams[transport as usize].inc();
+    }
+
+    pub fn stream_ended(&self, transport: Transport, reason: &'static str) {
+        self.streams[transport as usize].dec();
+        let labels = vec![("transport", TRANSPORT_NAMES[transport as usize]), ("reason", reason)];
+        self.stream_ends.get_or_create(&labels).inc();
+    }
+
     pub fn shed(&self, limit: Shed) {
         self.sheds[limit as usize].inc();
     }
@@ -120,7 +145,7 @@ impl Metrics {
         let oldest = now.oldest_event_age.as_secs_f64();
         let mut gauges = Registry::with_prefix("longhold");
         for (name, help, value) in [
-            ("waiters", "Parked polls", now.waiters as f64),
+            ("waiters", "Parked polls, held reads and open streams", now.waiters as f64),
             ("waiters_limit", "The setting limits.waiters", now.waiters_limit as f64),
             ("occupancy_ratio", "The share of seats, or of sockets, in use", now.occupancy),
             ("draining", "1 once shutdown has begun", f64::from(now.is_draining)),

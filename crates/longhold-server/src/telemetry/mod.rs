@@ -8,13 +8,14 @@ mod throttle;
 mod trace;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use ending::Ending;
 pub use load::Monitor;
 pub use machine::Probe;
 #[cfg(test)]
 pub use machine::Usage;
-pub use metrics::{Metrics, Readings, Shed};
+pub use metrics::{Metrics, Readings, Shed, Transport};
 pub use throttle::Complaints;
 pub use trace::{RequestId, Trace, Tracer};
 
@@ -33,5 +34,11 @@ impl Telemetry {
             tracer: Tracer::new(&settings.log),
             monitor: Monitor::start(&settings.pressure, probe),
         }
+    }
+
+    /// `latency` is from the commit.
+    pub fn delivered(&self, latency: Duration) {
+        self.metrics.delivery_latency.observe(latency.as_secs_f64());
+        self.monitor.delivered(latency);
     }
 }

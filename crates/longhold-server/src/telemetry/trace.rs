@@ -65,7 +65,7 @@ pub struct Tracer {
 
 /// `tracing` wants each line's level to be a constant.
 macro_rules! log_poll {
-    ($level:expr, $name:literal, $trace:expr, $hold:expr $(, $field:ident = $value:expr)*) => {
+    ($level:expr, $name:literal, $trace:expr $(, $field:ident = $value:expr)*) => {
         if tracing::enabled!($level) {
             $trace.id.with_text(|request_id| tracing::event!(
                 $level,
@@ -73,7 +73,6 @@ macro_rules! log_poll {
                 address = $trace.address.map(tracing::field::display),
                 user_agent = $trace.agent.as_deref(),
                 route = *$trace.route,
-                hold_ms = millis($hold),
                 $($field = $value,)*
                 $name
             ))
@@ -109,9 +108,9 @@ impl Tracer {
 
     pub fn started(&self, trace: &Trace, hold: Duration) {
         if trace.is_sampled {
-            log_poll!(Level::INFO, "long_poll_start", trace, hold);
+            log_poll!(Level::INFO, "long_poll_start", trace, hold_ms = millis(hold));
         } else {
-            log_poll!(Level::DEBUG, "long_poll_start", trace, hold);
+            log_poll!(Level::DEBUG, "long_poll_start", trace, hold_ms = millis(hold));
         }
     }
 
@@ -120,7 +119,7 @@ impl Tracer {
         let detail = Some(detail).filter(|detail| !detail.is_empty());
         macro_rules! log_end {
             ($level:expr, $name:literal $(, $field:ident = $value:expr)?) => {
-                log_poll!($level, $name, trace, hold,
+                log_poll!($level, $name, trace, hold_ms = millis(hold),
                     duration_ms = millis(took), reason = reason, detail = detail $(, $field = $value)?)
             };
         }
@@ -134,6 +133,21 @@ impl Tracer {
             log_end!(Level::INFO, "long_poll_end");
         } else {
             log_end!(Level::DEBUG, "long_poll_end");
+        }
+    }
+
+    pub fn stream_ended(&self, trace: &Trace, reason: &str) {
+        let duration_ms = millis(trace.began.elapsed());
+        if trace.is_sampled {
+            log_poll!(Level::INFO, "stream_end", trace, duration_ms = duration_ms, reason = reason);
+        } else {
+            log_poll!(
+                Level::DEBUG,
+                "stream_end",
+                trace,
+                duration_ms = duration_ms,
+                reason = reason
+            );
         }
     }
 

@@ -6,8 +6,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
+use crate::state::Name;
 use crate::store::{
-    Append, Commit, Query, ReadError, Retention, Revocation, Scan, Store, StoreError, View,
+    Change, Commit, ListQuery, Listing, Lookup, Query, ReadError, Retention, Revocation, Scan,
+    Store, StoreError, View,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +55,7 @@ impl FaultyStore {
 
 #[async_trait]
 impl Store for FaultyStore {
-    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit, StoreError> {
         self.fail_on(Fault::Unreachable).and(self.fail_on(Fault::DiskFull))?;
         let size = group.len();
         let commit = self.inner.append(group, now_ms).await;
@@ -73,6 +75,24 @@ impl Store for FaultyStore {
         *self.reads.lock() += 1;
         drop(self.read_gate.read().await);
         scan
+    }
+
+    async fn look_up(&self, name: Name) -> Result<Lookup, StoreError> {
+        self.fail_on(Fault::Unreachable)?;
+        let found = self.inner.look_up(name).await;
+        *self.reads.lock() += 1;
+        drop(self.read_gate.read().await);
+        found
+    }
+
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError> {
+        self.fail_on(Fault::Unreachable)?;
+        self.inner.list(query).await
+    }
+
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>, StoreError> {
+        self.fail_on(Fault::Unreachable)?;
+        self.inner.due(now_ms).await
     }
 
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {

@@ -16,6 +16,7 @@ pub use keys::{Issuer, key_set};
 
 use crate::Settings;
 use crate::clock::Clock;
+use crate::state::Name;
 use crate::store::{Append, ChannelSet, IdempotencyKey, Interest, PageLimit, Record};
 
 pub const START_MS: u64 = 1_800_000_000_000;
@@ -39,8 +40,17 @@ pub fn interest(tenant: &str, patterns: &str) -> Interest {
     Interest { tenant: tenant.parse().unwrap(), channels: ChannelSet::new(patterns) }
 }
 
+pub fn raw(json: impl ToString) -> Box<RawValue> {
+    RawValue::from_string(json.to_string()).unwrap()
+}
+
+pub fn state_name(tenant: &str, channel: &str, key: &str) -> Name {
+    let (tenant, channel) = (tenant.parse().unwrap(), channel.parse().unwrap());
+    Name { tenant, channel, key: key.parse().unwrap() }
+}
+
 pub fn event(channel: &str, data: impl ToString) -> NewEvent {
-    NewEvent::new(channel.parse().unwrap(), RawValue::from_string(data.to_string()).unwrap())
+    NewEvent::new(channel.parse().unwrap(), raw(data))
 }
 
 pub fn append(tenant: &str, events: impl IntoIterator<Item = NewEvent>) -> Append {

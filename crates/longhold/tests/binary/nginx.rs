@@ -67,7 +67,10 @@ fn a_prefix_lets_the_gateway_share_a_host() {
     assert_eq!(data_of(&parked.reply().page().events), ["1"]);
 
     let foreign = Setup::new().start().api.publish("c", "1");
-    assert_eq!(live.poll(&format!("after={foreign}")).json(410)["snapshot_url"], "/live/v1/cursor");
+    assert_eq!(
+        live.poll(&format!("after={foreign}")).json(410)["snapshot_url"],
+        "/live/v1/snapshot"
+    );
     assert_contains(root.poll("").json(404)["message"].as_str().unwrap(), "/live");
     for api in [live, &root] {
         assert_eq!(["/health", "/ready"].map(|path| send(api.get(path)).status), [200; 2]);

@@ -70,11 +70,11 @@ async fn read_rest(
                 let arrived = timeout_at(deadline, wire.read_up_to(total)).await;
                 arrived.map_err(|_| too_slow("body", timeouts.body_timeout))
             }
-            Inspection::SignIn { question, is_publish } => {
+            Inspection::SignIn { question, is_write } => {
                 let began = Instant::now();
                 let verdict = tokio::select! {
                     biased;
-                    () = wire.disconnected(), if !is_publish => return None,
+                    () = wire.disconnected(), if !is_write => return None,
                     verdict = server.engine.auth.ask(*question) => verdict,
                 };
                 state = inspect(wire, server, Some((verdict, began.elapsed())));

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::io::{self, IoSlice, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::http::StatusCode;
 use httpdate::HttpDate;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout_at;
@@ -66,14 +65,21 @@ pub fn send<'a, W: AsyncWrite + Unpin>(
     }
 }
 
-/// One space, after the head if that has not gone out yet.
-pub fn beat(head: &Reply, framing: &mut Framing, settings: &Settings) -> Vec<u8> {
+/// The head of a reply whose length is not known.
+pub fn open_head(head: &Reply, framing: Framing, settings: &Settings) -> Vec<u8> {
     let mut bytes = Vec::new();
-    if !std::mem::replace(&mut framing.is_head_sent, true) {
-        write_head(head, None, *framing, settings, &mut bytes);
-    }
+    write_head(head, None, framing, settings, &mut bytes);
+    bytes
+}
+
+/// Adds a piece of such a reply's body to `bytes`.
+pub fn piece(mut bytes: Vec<u8>, piece: &[u8], framing: Framing) -> Vec<u8> {
     // HTTP/1.0 has no chunks. Its body ends with the connection.
-    bytes.extend_from_slice(if framing.is_http_10 { b" " } else { b"1\r\n \r\n" });
+    let size = format!("{:x}\r\n", piece.len());
+    let parts = [size.as_bytes(), piece, b"\r\n"];
+    let parts = if framing.is_http_10 { &parts[1..2] } else { &parts };
+    bytes.reserve(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
     bytes
 }
 
@@ -117,7 +123,7 @@ fn write_head(
     reply.headers(&mut header);
     framing.permit.headers(&settings.cors, &mut header);
     match body_bytes {
-        Some(_) if reply.status == StatusCode::NO_CONTENT => {}
+        _ if !reply.may_have_body() => {}
         Some(bytes) => header("content-length", itoa::Buffer::new().format(bytes)),
         None if framing.is_http_10 => {}
         None => header("transfer-encoding", "chunked"),

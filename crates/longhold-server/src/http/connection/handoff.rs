@@ -47,7 +47,7 @@ impl Progress {
 }
 
 /// Serves the request whose whole head is on the wire. Returns whether the connection goes on.
-pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server, is_publish: bool) -> bool {
+pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server, is_write: bool) -> bool {
     let progress = Arc::new(Progress::default());
     let link = Link { peer: Some(wire.peer), socket: None };
     let service = service_fn(|mut request: Request<Incoming>| {
@@ -58,7 +58,7 @@ pub async fn serve(wire: &mut Wire<impl Socket>, server: &Server, is_publish: bo
         .max_header_size(server.engine.settings.limits.header_bytes)
         .header_read_timeout(None)
         // A poller that stops sending has gone. A publisher may still be reading.
-        .half_close(is_publish)
+        .half_close(is_write)
         .serve_connection(TokioIo::new(Lent { wire, server, progress: &progress }), service);
     let goes_on = poll_fn(|task| match Pin::new(&mut connection).poll(task) {
         Poll::Ready(_) => Poll::Ready(false),

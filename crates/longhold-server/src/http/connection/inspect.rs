@@ -34,7 +34,7 @@ pub enum Inspection {
     /// Inspect again with the answer.
     SignIn {
         question: Box<Question>,
-        is_publish: bool,
+        is_write: bool,
     },
     Complete(Work),
 }
@@ -42,8 +42,7 @@ pub enum Inspection {
 /// With the last two, the request is still on the wire, untouched.
 pub enum Work {
     Call(Call, Framing),
-    Refuse(Box<Reply>, Framing),
-    ForHyper { is_publish: bool },
+    ForHyper { is_write: bool },
     Http2,
 }
 
@@ -75,14 +74,19 @@ pub fn inspect<S>(
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let mount = settings.prefix();
     let route = path.strip_prefix(mount).and_then(|path| Route::find(method, path));
-    let plain = route.zip(plain_framing(&head)).filter(|(route, (_, body_bytes))| {
-        let is_small = *body_bytes <= route.body_limit(limits).min(SMALL_BODY_BYTES);
-        server.carries_events && is_small && is_plain_target(target)
+    let plain = route.filter(|_| server.carries_events).and_then(|route| {
+        // hyper could not give an upgraded connection back.
+        if matches!(route, Route::Socket) {
+            return Some((route, (true, 0)));
+        }
+        let most = route.body_limit(limits).min(SMALL_BODY_BYTES);
+        let framing = plain_framing(&head).filter(|(_, body_bytes)| *body_bytes <= most);
+        Some((route, framing.filter(|_| is_plain_target(target))?))
     });
     let Some((route, (close, body_bytes))) = plain else {
-        let is_publish = route.is_some_and(Route::is_publish);
+        let is_write = route.is_some_and(Route::is_write);
         return match check_for_hyper(&head, target) {
-            Ok(()) => Inspection::Complete(Work::ForHyper { is_publish }),
+            Ok(()) => Inspection::Complete(Work::ForHyper { is_write }),
             Err(error) => refuse(error.into()),
         };
     };
@@ -93,24 +97,22 @@ pub fn inspect<S>(
 
     let link = Link { peer: Some(wire.peer), socket: None };
     let fields = head.headers.iter().map(|header| (header.name, header.value));
-    let headers = Headers::read(fields, &link, &settings.server);
+    let mut headers = Headers::read(fields, &link, &settings.server);
+    headers.add_ticket(route, query);
     let (verdict, waited) = match (headers.check(), signed_in) {
         (Err(error), _) => (Err(error), Duration::ZERO),
         (Ok(()), Some(signed_in)) => signed_in,
         (Ok(()), None) => match engine.auth.check(&headers.credentials) {
             Check::Done(verdict) => (verdict, Duration::ZERO),
             Check::Open(question) => {
-                return Inspection::SignIn { question, is_publish: route.is_publish() };
+                return Inspection::SignIn { question, is_write: route.is_write() };
             }
         },
     };
     let permit = Permit::of(headers.credentials.origin, &settings.cors);
     let framing = Framing::new(permit, head.version == Some(0), close);
     let request = Request { mount, query, headers, body, link, waited };
-    let work = match verdict.and_then(|grants| Call::prepare(engine, route, grants, &request)) {
-        Ok(call) => Work::Call(call, framing),
-        Err(error) => Work::Refuse(Box::new(error.into()), framing),
-    };
+    let work = Work::Call(Call::prepare(engine, route, verdict, &request), framing);
     wire.consume(total);
     Inspection::Complete(work)
 }
@@ -122,7 +124,7 @@ pub fn refuse_unread(reply: Reply, bytes: &[u8], settings: &Settings) -> Work {
         let (name, value) = line.split_at_checked("origin:".len())?;
         name.eq_ignore_ascii_case(b"origin:").then(|| value.trim_ascii())
     });
-    Work::Refuse(Box::new(reply), Framing::last(Permit::of(origin, &settings.cors)))
+    Work::Call(Call::Answered(Box::new(reply)), Framing::last(Permit::of(origin, &settings.cors)))
 }
 
 /// hyper refuses these too, but with no word of why.

@@ -1,32 +1,32 @@
 //! One connection, kept outside hyper so that it waits without buffers.
 //!
-//! Plain HTTP/1 polls and small publishes are answered here. Any other request is replayed into
-//! hyper, which gives the socket back once it has answered. HTTP/2 stays with hyper.
+//! Plain HTTP/1 reads, streams and small writes are served here. Any other request is replayed
+//! into hyper, which gives the socket back once it has answered. HTTP/2 stays with hyper.
 
 mod arrival;
 mod frame;
 mod handoff;
 mod http2;
 mod inspect;
+mod streaming;
 mod wire;
 
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWrite;
 use tokio::sync::{SetOnce, oneshot};
 
 use frame::Framing;
 pub use inspect::SMALL_BODY_BYTES;
 use inspect::Work;
+use streaming::{beat, stream};
 use wire::{Socket, Wire};
 
-use super::call::Call;
+use super::call::{Call, Errand};
 use super::cors::Permit;
-use super::poll::{Beat, Heartbeat, Poll};
 use super::reply::Reply;
 use super::router;
 use crate::Settings;
@@ -97,19 +97,30 @@ pub fn serve(server: Arc<Server>, socket: impl Socket, peer: IpAddr) -> impl Fut
                             () = wire.disconnected() => return,
                         },
                         Some(heartbeat) => {
-                            match Box::pin(beat(&mut wire, engine, poll, heartbeat, framing)).await
+                            match Box::pin(beat(&mut wire, engine, (poll, heartbeat), framing))
+                                .await
                             {
                                 Some(answered) => answered,
                                 None => return,
                             }
                         }
                     },
-                    Work::Call(Call::Publish(publish), framing) => {
-                        (Box::pin(publish.commit(engine)).await, framing)
+                    Work::Call(Call::Errand(errand), framing) => {
+                        match Box::pin(run(errand, &mut wire, engine)).await {
+                            Some(reply) => (reply, framing),
+                            None => return,
+                        }
                     }
-                    Work::Refuse(reply, framing) => (*reply, framing),
-                    Work::ForHyper { is_publish } => {
-                        if Box::pin(handoff::serve(&mut wire, &server, is_publish)).await {
+                    Work::Call(Call::Answered(reply), framing) => (*reply, framing),
+                    Work::Call(Call::Stream(mut call), framing) => {
+                        return Box::pin(stream(&mut wire, engine, &mut call, framing)).await;
+                    }
+                    Work::Call(Call::Socket(mut call), framing) => {
+                        return Box::pin(streaming::socket(&mut wire, engine, &mut call, framing))
+                            .await;
+                    }
+                    Work::ForHyper { is_write } => {
+                        if Box::pin(handoff::serve(&mut wire, &server, is_write)).await {
                             continue;
                         }
                         return Box::pin(wire.linger()).await;
@@ -129,33 +140,13 @@ pub fn serve(server: Arc<Server>, socket: impl Socket, peer: IpAddr) -> impl Fut
     }
 }
 
-/// Holds a poll that wants heartbeats. `None` if the connection ends first.
-async fn beat(
-    wire: &mut Wire<impl Socket>,
-    engine: &Engine,
-    poll: &Poll,
-    heartbeat: &Heartbeat,
-    mut framing: Framing,
-) -> Option<(Reply, Framing)> {
-    let mut answer = pin!(poll.answer(engine));
-    loop {
-        let beat = tokio::select! {
-            biased;
-            beat = heartbeat.next(&mut answer) => beat,
-            () = wire.disconnected() => return None,
-        };
-        match beat {
-            Beat::Due => {
-                let bytes = frame::beat(&heartbeat.head(), &mut framing, &engine.settings);
-                wire.write_all(&bytes).await.and(wire.flush().await).ok()?;
-            }
-            Beat::Answered(reply) if framing.is_head_sent => {
-                let deadline = reply.deadline;
-                let body = heartbeat.body(reply, engine.clock.now_ms());
-                return Some((Reply { body, deadline, ..heartbeat.head() }, framing));
-            }
-            Beat::Answered(reply) => return Some((reply, framing)),
-        }
+/// A reader that stops sending has gone. A writer may still be waiting for its answer.
+async fn run(errand: Errand, wire: &mut Wire<impl Socket>, engine: &Engine) -> Option<Reply> {
+    let is_read = !errand.is_write();
+    tokio::select! {
+        biased;
+        reply = errand.run(engine) => Some(reply),
+        () = wire.disconnected(), if is_read => None,
     }
 }
 

@@ -1,93 +1,62 @@
 //! The long poll: `GET /v1/events`, `GET /v1/channels/{channel}/events` and `POST /v1/poll`.
 
 mod heartbeat;
-mod hold;
 mod page;
-mod params;
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use longhold_protocol::{After, ApiError, ErrorCode, Pattern, Tenant};
+use longhold_protocol::{After, ApiError, Pattern};
 
 pub use heartbeat::{Beat, Heartbeat};
-use params::Params;
 
 use super::call::Route;
+use super::hold::{Found, Hold, Judgement, Terms};
+use super::params::Params;
+use super::reply::Reply;
 use super::request::Request;
+use super::state::with_snapshot_url;
 use crate::auth::Grants;
-use crate::clock::millis;
 use crate::engine::Engine;
-use crate::hub::{Guest, SharedSocket};
-use crate::policy::{self, pressure, retry};
-use crate::store::Interest;
-use crate::telemetry::{Ending, Trace};
+use crate::log::Page;
+use crate::store::{Interest, PageLimit};
+use crate::telemetry::Ending;
 
 /// All that a parked poll keeps of its request. Its size is paid for each of them.
 pub struct Poll {
-    grants: Arc<Grants>,
+    terms: Terms,
     interest: Interest,
     after: After,
     limit: u16,
-    hold_ms: u32,
-    /// What it means if the hold runs out.
-    at_timeout: Ending,
-    crowding: f32,
     wants_204: bool,
     heartbeat: Option<Arc<Heartbeat>>,
-    socket: Option<Arc<SharedSocket>>,
     mount: Box<str>,
-    trace: Trace,
 }
 
 impl Poll {
     pub fn prepare(
         engine: &Engine,
         grants: Arc<Grants>,
-        request: &Request,
-        route: Route,
+        (route, request): (Route, &Request),
         from_path: Option<Pattern>,
     ) -> Result<Self, ApiError> {
-        let (settings, headers) = (&engine.settings, &request.headers);
-        let by_post = matches!(route, Route::PollByPost);
-        let params = Params::read(request, from_path, by_post, &settings.limits)?;
+        let mut params = Params::read(route, request, &engine.settings.limits)?;
+        if let Some(pattern) = from_path {
+            params.name_channel(pattern)?;
+        }
         let (after, limit, wants_204) = (params.after(), params.limit(), params.wants_204());
         let beat_interval = params.heartbeat();
         let interest = grants.interest(params.channels)?;
-
-        let wanted = policy::hold::grant(&settings.hold, params.wait, fastrand::f64());
-        let squeeze = pressure::squeeze(
-            &settings.pressure,
-            (wanted, policy::hold::floor(&settings.hold)),
-            engine.seats.occupancy(request.link.socket.as_deref()),
-            &engine.telemetry.monitor.load(),
-        );
-        let token_ms = grants.lifetime.expires_ms.saturating_sub(engine.clock.now_ms());
-        let token_ms = token_ms.saturating_add(millis(request.waited));
-        let (hold_ms, at_timeout) = match millis(squeeze.hold) {
-            hold_ms if token_ms < hold_ms => (token_ms, Ending::TokenExpired),
-            hold_ms if squeeze.hold < wanted => (hold_ms, Ending::ShortenedTimeout),
-            hold_ms => (hold_ms, Ending::Timeout),
-        };
-
-        let caller = request.link.peer.map(|peer| headers.forwarded.caller(peer, &settings.server));
-        let tracer = &engine.telemetry.tracer;
-        let mut trace = tracer.trace(route.name(), caller, headers.user_agent, headers.request_id);
-        trace.began -= request.waited;
-        let mount = headers.forwarded.prefix().unwrap_or_default() + request.mount;
+        let terms = Terms::new(engine, grants, (route, request), params.wait);
+        let heartbeat = |every| Arc::new(Heartbeat::new(every, terms.hold_ms(), &terms.trace));
         Ok(Self {
-            grants,
             interest,
             after,
             limit: limit as u16,
-            hold_ms: hold_ms as u32,
-            at_timeout,
-            crowding: squeeze.crowding as f32,
             wants_204,
-            heartbeat: beat_interval.map(|every| Arc::new(Heartbeat::new(every, hold_ms, &trace))),
-            socket: request.link.socket.clone(),
-            mount: mount.into(),
-            trace,
+            heartbeat: beat_interval.map(heartbeat),
+            mount: request.public_mount().into(),
+            terms,
         })
     }
 
@@ -95,26 +64,57 @@ impl Poll {
         self.heartbeat.as_ref()
     }
 
-    fn hold(&self) -> Duration {
-        Duration::from_millis(self.hold_ms.into())
+    /// Dropping the future, as a disconnect does, releases the waiter.
+    pub async fn answer(&self, engine: &Engine) -> Reply {
+        let mut hold = Hold::begin(&self.terms, engine);
+        let mut reader = engine.log.reader(&self.interest, self.after, self.terms.grants.tags());
+        let mut timer = pin!(self.terms.timer());
+        loop {
+            // In a block, so that a parked poll has no room set aside for a page.
+            {
+                let bytes = engine.settings.limits.reply_bytes;
+                let found = reader.read(PageLimit { events: self.limit.into(), bytes }).await;
+                match found.and_then(|page| self.judge(&mut hold, page, engine)) {
+                    Ok(Some(reply)) => return reply,
+                    Ok(None) => {}
+                    Err(error) => {
+                        let place = (&*self.mount, &self.interest);
+                        return hold.refuse(with_snapshot_url(error, place, &engine.settings));
+                    }
+                }
+            }
+            hold.wait(timer.as_mut(), reader.woken()).await;
+        }
     }
-}
 
-impl Guest for Poll {
-    fn tenant(&self) -> &Tenant {
-        &self.grants.tenant
+    /// `None` means "wait".
+    fn judge(
+        &self,
+        hold: &mut Hold,
+        mut page: Page,
+        engine: &Engine,
+    ) -> Result<Option<Reply>, ApiError> {
+        let now_ms = engine.clock.now_ms();
+        let found = match (page.scan.records.is_empty(), page.more) {
+            (false, _) => Found::News,
+            (true, true) => Found::NothingYet,
+            (true, false) => Found::Nothing,
+        };
+        let ending = match hold.judge(found, now_ms)? {
+            Judgement::Answer(ending) => ending,
+            Judgement::Withhold => {
+                page.withhold();
+                Ending::TokenExpired
+            }
+            Judgement::Wait => {
+                self.heartbeat.iter().for_each(|heartbeat| heartbeat.parked(page.scan.through));
+                return Ok(None);
+            }
+        };
+        let share = page::fit(&mut page, &engine.unsent);
+        let footer = page::Footer { now_ms, delay_ms: if page.more { 0 } else { hold.delay_ms() } };
+        let mut reply = page::reply(page, self.terms.hold_ms(), footer, self.wants_204);
+        reply.body.share_of_budget = share;
+        Ok(Some(hold.end(reply, ending)))
     }
-
-    fn user(&self) -> Option<&Arc<str>> {
-        self.grants.user.as_ref()
-    }
-
-    fn socket(&self) -> Option<&SharedSocket> {
-        self.socket.as_deref()
-    }
-}
-
-pub fn draining() -> ApiError {
-    let message = "the gateway is shutting down; try again shortly";
-    retry::later(ErrorCode::Draining, message, retry::SOON)
 }

@@ -7,15 +7,13 @@ use bytes::Bytes;
 use longhold_protocol::Cursor;
 
 use crate::budget::{Budget, Share};
-use crate::http::reply::{Body, Kind, Reply};
+use crate::http::reply::{Body, Kind, Pace, Reply, SMALL_REPLY_BYTES};
 use crate::log::Page;
 use crate::store::Record;
 
 /// From this size an event is shared among its replies. Below it, copying is cheaper.
 const SHARED_BYTES_MIN: usize = 4096;
 const FRAME_BYTES: usize = 192;
-/// A page this small goes straight into a socket's buffer, and needs no budget.
-const SMALL_PAGE_BYTES: usize = 16 << 10;
 
 pub struct Footer {
     pub now_ms: u64,
@@ -33,19 +31,22 @@ impl AsRef<[u8]> for SharedJson {
 /// While slow readers hold the whole budget, everyone goes on in small pages.
 pub fn fit(page: &mut Page, unsent: &Budget) -> Option<Share> {
     let bytes: usize = page.scan.records.iter().map(|record| record.json().len()).sum();
-    if bytes <= SMALL_PAGE_BYTES {
+    if bytes <= SMALL_REPLY_BYTES {
         return None;
     }
     let share = unsent.take(bytes);
     if share.is_none() {
-        page.shorten(SMALL_PAGE_BYTES);
+        page.shorten(SMALL_REPLY_BYTES);
     }
     share
 }
 
 pub fn reply(Page { scan, more }: Page, hold_ms: u64, footer: Footer, wants_204: bool) -> Reply {
     if wants_204 && scan.records.is_empty() && !more {
-        let kind = Kind::EmptyPage { hold_ms, cursor: scan.through, delay_ms: footer.delay_ms };
+        let kind = Kind::EmptyPage {
+            cursor: scan.through,
+            pace: Pace { hold_ms, delay_ms: footer.delay_ms },
+        };
         return Reply::new(StatusCode::NO_CONTENT, kind, Body::default());
     }
     let body = body(scan.records, scan.through, more, footer);

@@ -1,4 +1,4 @@
-//! Polls and publishes, under hyper.
+//! Events and state, under hyper.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -16,7 +16,7 @@ use longhold_protocol::ApiError;
 use tokio::time::Instant;
 
 use super::incoming::{read_body, read_head, sign_in};
-use super::no_route;
+use super::{no_route, streams};
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::http::call::{Call, Route};
@@ -29,17 +29,28 @@ use crate::task::Task;
 
 const HINT: &str = "poll with GET /v1/events, and publish with POST /v1/channels/{channel}/events";
 
-pub async fn call(State(engine): State<Arc<Engine>>, request: extract::Request) -> Response {
+pub async fn call(State(engine): State<Arc<Engine>>, mut request: extract::Request) -> Response {
+    let upgrade = request.extensions_mut().remove();
     // Boxed, so that a parked poll keeps nothing of its request's head.
     let reply = match Box::pin(prepare(&engine, request)).await {
-        Ok(Call::Poll(poll)) => match poll.heartbeat().cloned() {
+        Call::Answered(reply) => *reply,
+        Call::Poll(poll) => match poll.heartbeat().cloned() {
             Some(heartbeat) => return beat(engine, poll, heartbeat).await,
             None => poll.answer(&engine).await,
         },
-        Ok(Call::Publish(publish)) => publish.commit(&engine).await,
-        Err(reply) => *reply,
+        Call::Errand(errand) => Box::pin(errand.run(&engine)).await,
+        Call::Stream(stream) => return streams::stream(engine, stream),
+        Call::Socket(socket) => return streams::socket(engine, socket, upgrade),
     };
     reply.into_response()
+}
+
+pub async fn ticket(State(engine): State<Arc<Engine>>, head: Parts) -> Result<Reply, Reply> {
+    let request = read_head(&engine, &head);
+    let grants = sign_in(&engine, &request).await?;
+    engine.auth.check_writer(&request.headers.credentials, &grants)?;
+    let (ticket, until_ms) = engine.auth.ticket(&grants)?;
+    Ok(Reply::json(201, format!(r#"{{"ticket":"{ticket}","expires_at_ms":{until_ms}}}"#)))
 }
 
 pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Reply {
@@ -49,12 +60,14 @@ pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Reply {
     }
 }
 
-async fn prepare(engine: &Engine, request: extract::Request) -> Result<Call, Box<Reply>> {
+async fn prepare(engine: &Engine, request: extract::Request) -> Call {
     let (head, body) = request.into_parts();
     let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
-    let path = head.uri.path();
-    let route = Route::find(method, path).ok_or_else(|| no_route(path, HINT))?;
-    read(engine, route, &head, body).await.map_err(|error| Box::new(error.into()))
+    let Some(route) = Route::find(method, head.uri.path()) else {
+        return Call::Answered(Box::new(no_route(head.uri.path(), HINT)));
+    };
+    let call = read(engine, route, &head, body).await;
+    call.unwrap_or_else(|error| Call::Answered(Box::new(error.into())))
 }
 
 async fn read(
@@ -63,27 +76,28 @@ async fn read(
     head: &Parts,
     body: Body,
 ) -> Result<Call, ApiError> {
-    let (request, limits) = (read_head(engine, head), &engine.settings.limits);
+    let (mut request, limits) = (read_head(engine, head), &engine.settings.limits);
+    request.headers.add_ticket(route, request.query);
     let began = Instant::now();
     let verdict = sign_in(engine, &request).await;
     let waited = began.elapsed();
     // Nobody gets to fill memory without a grant. But on HTTP/1 a body left unread costs the
     // connection, so there a small one is read first.
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES as u64);
-    if !is_small || head.version >= Version::HTTP_2 {
+    if !is_small || (head.version >= Version::HTTP_2 && !body.is_end_stream()) {
         let grants = verdict.clone()?;
-        if route.is_publish() {
+        if route.is_write() {
             grants.check_may_publish()?;
         }
     }
     let is_writer =
-        route.is_publish() && verdict.as_ref().is_ok_and(|it| it.check_may_publish().is_ok());
+        route.is_write() && verdict.as_ref().is_ok_and(|it| it.check_may_publish().is_ok());
     let budget = if is_writer { &engine.writer_uploads } else { &engine.reader_uploads };
     let limit = (route.body_limit(limits), || route.body_too_large(limits));
     let body = read_body(engine, body, budget, limit).await?;
     // The token may have ended while the body came.
-    let grants = engine.auth.admit(verdict?)?;
-    Call::prepare(engine, route, grants, &Request { body: &body, waited, ..request })
+    let verdict = verdict.and_then(|grants| engine.auth.admit(grants));
+    Ok(Call::prepare(engine, route, verdict, &Request { body: &body, waited, ..request }))
 }
 
 type Waiting = Pin<Box<dyn Future<Output = (Beat, Task<Reply>)> + Send>>;

@@ -2,7 +2,10 @@
 
 mod events;
 mod incoming;
+mod openapi;
+mod operations;
 mod operator;
+mod streams;
 
 use std::sync::Arc;
 
@@ -10,8 +13,10 @@ use axum::Router;
 use axum::extract::OriginalUri;
 use axum::http::Method;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post};
+use axum::routing::get;
 use longhold_protocol::{ApiError, ErrorCode, quoted};
+
+use operations::Operation;
 
 use super::cors;
 use super::reply::Reply;
@@ -44,21 +49,16 @@ pub fn admin(engine: Arc<Engine>) -> Router {
 }
 
 fn checks() -> Router<Arc<Engine>> {
-    Router::new()
-        .route("/health", get(async || Reply::json(200, r#"{"status":"ok"}"#)))
-        .route("/ready", get(operator::ready))
+    router_of(operations::checks())
 }
 
 fn routes() -> Router<Arc<Engine>> {
-    checks()
-        .route("/v1/events", get(events::call).post(events::call))
-        .route("/v1/channels/{channel}/events", get(events::call).post(events::call))
-        .route("/v1/poll", post(events::call))
-        .route("/v1/cursor", get(events::cursor))
-        .route("/v1/revocations", post(operator::revoke))
-        .route("/metrics", get(operator::metrics))
-        // A channel with a slash in it is a bad channel, and no unknown route.
-        .fallback(events::call)
+    // A channel with a slash in it is a bad channel, and no unknown route.
+    router_of(operations::all()).fallback(events::call)
+}
+
+fn router_of(operations: Vec<Operation>) -> Router<Arc<Engine>> {
+    operations.into_iter().fold(Router::new(), |router, it| router.route(it.path, it.handler))
 }
 
 fn finish<S>(routes: Router<Arc<Engine>>, engine: Arc<Engine>) -> Router<S> {

@@ -13,9 +13,8 @@ use tokio::time::sleep;
 
 use super::incoming::{read_body, read_head, sign_in};
 use crate::clock;
-use crate::engine::Engine;
+use crate::engine::{Engine, draining};
 use crate::http::json;
-use crate::http::poll::draining;
 use crate::http::reply::Reply;
 use crate::http::request::Request;
 use crate::intake::{bad_request, too_large};
@@ -25,6 +24,10 @@ use crate::telemetry::Metrics;
 
 const REVOCATION_SHAPE: &str = r#"{"sub":"…"} or {"jti":"…"}"#;
 const REVOCATION_BYTES_MAX: usize = 4096;
+
+pub async fn health() -> Reply {
+    Reply::json(200, r#"{"status":"ok"}"#)
+}
 
 pub async fn ready(State(engine): State<Arc<Engine>>) -> Reply {
     if engine.is_draining() {

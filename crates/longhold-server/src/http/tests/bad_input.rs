@@ -152,7 +152,7 @@ async fn wrong_routes_and_methods() {
     }
     for (line, allowed) in [
         ("GET /v1/poll", "POST"),
-        ("PUT /v1/channels/a/events", "GET,HEAD,POST"),
+        ("PUT /v1/channels/a/events", "POST,GET,HEAD"),
         ("POST /health", "GET,HEAD"),
     ] {
         let answer = rig.call(line, "", "").await;

@@ -156,9 +156,9 @@ async fn a_prefix_moves_every_route_and_shows_in_links() {
         }
         get("/app/live/v1/poll", "").await.assert_error(405, "method_not_allowed", "GET");
         for (stripped, url) in [
-            ("", "/app/live/v1/cursor"),
-            ("X-Forwarded-Prefix: /edge/\r\n", "/edge/app/live/v1/cursor"),
-            ("X-Forwarded-Prefix: https://evil\r\n", "/app/live/v1/cursor"),
+            ("", "/app/live/v1/snapshot"),
+            ("X-Forwarded-Prefix: /edge/\r\n", "/edge/app/live/v1/snapshot"),
+            ("X-Forwarded-Prefix: https://evil\r\n", "/app/live/v1/snapshot"),
         ] {
             let gone = get(&format!("/app/live{FOREIGN_CURSOR}"), stripped).await;
             assert_eq!(gone.json()["snapshot_url"], url);

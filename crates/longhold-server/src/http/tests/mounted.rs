@@ -25,7 +25,10 @@ async fn an_application_mounts_the_routes_and_publishes_in_process() {
     let gone = peer.exchange(rig.request(&format!("GET /live/v1/events?after={foreign}"), "", ""));
     let way_back = format!("GET {}", gone.await.json()["snapshot_url"].as_str().unwrap());
     let answer = peer.exchange(rig.request(&way_back, "", "")).await;
-    assert_eq!(answer.json(), json!({"cursor": rig.gateway.cursor()}));
+    assert_eq!(
+        answer.json(),
+        json!({"state": [], "next_page": null, "cursor": rig.gateway.cursor()})
+    );
 
     peer.send(rig.request("POST /live/v1/poll", "", r#"{"after":"now","wait":55}"#)).await;
     rig.until_waiters(1).await;

@@ -120,7 +120,7 @@ async fn pages_are_bounded_in_events_and_bytes() {
 #[tokio::test(start_paused = true)]
 async fn a_cursor_that_cannot_be_continued_gets_410_and_a_way_back() {
     let own = "https://app.example.com/tickets";
-    for (setting, url) in [(None, "/v1/cursor"), (Some(("retention.snapshot_url", own)), own)] {
+    for (setting, url) in [(None, "/v1/snapshot"), (Some(("retention.snapshot_url", own)), own)] {
         let changes: Vec<_> = [("retention.age", "1m")].into_iter().chain(setting).collect();
         let rig = Rig::new(&changes).await;
         let old = rig.gateway.cursor();

@@ -1,15 +1,21 @@
-//! Committing a group of publishes.
+//! Committing a group of changes.
 
-use longhold_protocol::{Cursor, Tenant};
+use longhold_protocol::{Cursor, NewEvent, Tenant};
 use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
 
-use super::{Writer, index};
+use super::{Writer, index, state};
 use crate::store::record::Fields;
-use crate::store::{Append, Commit, IdempotencyKey, Outcome, Record, Retention, StoreError};
+use crate::store::retention::weight;
+use crate::store::{
+    Append, Change, Commit, IdempotencyKey, Outcome, Record, Retention, StoreError,
+};
 
 impl Writer {
-    pub(super) fn append(&mut self, group: &[Append], now_ms: u64) -> Result<Commit, StoreError> {
-        self.disk.ensure_room(&self.connection, group.iter().map(Append::bytes).sum())?;
+    pub(super) fn append(&mut self, group: &[Change], now_ms: u64) -> Result<Commit, StoreError> {
+        // Removals may use the disk's reserve, or state that filled the disk could never go.
+        if let bytes @ 1.. = group.iter().map(Change::bytes).sum() {
+            self.disk.ensure_room(&self.connection, bytes)?;
+        }
         // Dropping this on an error rolls back whatever SQLite has not.
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -22,7 +28,7 @@ impl Writer {
 
 fn insert_group(
     connection: &Connection,
-    group: &[Append],
+    group: &[Change],
     tag: u64,
     now_ms: u64,
 ) -> Result<Commit> {
@@ -31,24 +37,33 @@ fn insert_group(
     let mut commit = Commit { head: old_head, ..Commit::default() };
     let mut added_bytes = 0;
     let mut insert = connection.prepare_cached("INSERT INTO events VALUES (?1,?2,?3,?4,?5,?6)")?;
-    for append in group {
-        let Append { tenant, events, key } = append;
-        let first = Cursor::from_parts(commit.head + 1, tag);
-        if let Some(key) = key
-            && let Some(earlier) = claim_key(connection, tenant, key, first, now_ms)?
-        {
-            commit.outcomes.push(earlier);
-            continue;
-        }
-        for event in events {
-            commit.head += 1;
-            let (channel, data) = (event.channel.as_str(), event.data.get());
-            insert.execute((commit.head, tenant.as_str(), channel, now_ms, &event.kind, data))?;
-            let id = Cursor::from_parts(commit.head, tag);
-            commit.records.push(Record::encode(id, tenant.clone(), &Fields::of(event, now_ms)));
-        }
-        added_bytes += append.bytes();
-        commit.outcomes.push(Outcome::Stored(first));
+    let mut push = |commit: &mut Commit, tenant: &Tenant, event: &NewEvent| {
+        commit.head += 1;
+        let (channel, data) = (event.channel.as_str(), event.data.get());
+        insert.execute((commit.head, tenant.as_str(), channel, now_ms, &event.kind, data))?;
+        let id = Cursor::from_parts(commit.head, tag);
+        commit.records.push(Record::encode(id, tenant.clone(), &Fields::of(event, now_ms)));
+        added_bytes += weight(tenant, event);
+        Ok::<_, rusqlite::Error>(())
+    };
+    for change in group {
+        let next_id = Cursor::from_parts(commit.head + 1, tag);
+        let outcome = match change {
+            Change::Events(Append { tenant, events, key }) => {
+                let claim = |key| claim_key(connection, tenant, key, next_id, now_ms);
+                let earlier = key.as_deref().map(claim).transpose()?.flatten();
+                if earlier.is_none() {
+                    events.iter().try_for_each(|event| push(&mut commit, tenant, event))?;
+                }
+                earlier.unwrap_or(Outcome::Stored(next_id))
+            }
+            Change::State(write) => {
+                let (outcome, event) = state::write(connection, write, next_id, now_ms)?;
+                event.iter().try_for_each(|event| push(&mut commit, &write.name.tenant, event))?;
+                Outcome::State(outcome)
+            }
+        };
+        commit.outcomes.push(outcome);
     }
     if commit.head > old_head {
         begin_epoch_once(connection, old_head + 1, tag)?;

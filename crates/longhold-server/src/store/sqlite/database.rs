@@ -12,7 +12,9 @@ use crate::store::{StoreError, random_tag};
 
 /// "LHLD".
 const APPLICATION_ID: u32 = 0x4c48_4c44;
-const FORMAT: u32 = 1;
+/// Each takes a file from the format before it to the next. A blank file is in format 0.
+const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
+const FORMAT: usize = MIGRATIONS.len();
 /// How long to wait for another process, such as an operator's `sqlite3` shell.
 pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,15 +24,15 @@ pub fn wal_path(database: &Path) -> PathBuf {
 
 pub fn open_writer(path: &Path) -> Result<Connection, Error> {
     let has_contents = fs::metadata(path).is_ok_and(|file| file.len() > 0);
-    let mut is_new = true;
+    let mut format = 0;
     if has_contents {
         refuse_foreign_wal(path)?;
         // Read-only, so that a file that we refuse stays as it was.
-        is_new = is_blank(&connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, path)?;
+        format = format_of(&connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, path)?;
     }
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
     let mut connection = connect(path, flags)?;
-    prepare_for_writing(&mut connection, is_new).map_err(Error::at("open", path))?;
+    prepare_for_writing(&mut connection, format).map_err(Error::at("open", path))?;
     Ok(connection)
 }
 
@@ -45,7 +47,7 @@ pub fn open_reader(path: &Path) -> Result<Connection, Error> {
 pub fn copy(path: &Path, destination: &Path) -> Result<(), Error> {
     let path = &std::path::absolute(path).map_err(Error::at("find", path))?;
     let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    if is_blank(&connection, path)? {
+    if format_of(&connection, path)? == 0 {
         return Err(Error::Data(format!("{} holds no log yet; start its gateway", path.display())));
     }
     let name = destination.as_os_str().as_encoded_bytes();
@@ -58,7 +60,7 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
         let connection =
             Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(32);
+        connection.set_prepared_statement_cache_capacity(48);
         // Temporary files would need descriptors.
         connection.pragma_update(None, "temp_store", "MEMORY")?;
         Ok(connection)
@@ -66,8 +68,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     open().map_err(|error| unreadable(path, &error))
 }
 
-fn prepare_for_writing(connection: &mut Connection, is_new: bool) -> Result<(), StoreError> {
-    if is_new {
+fn prepare_for_writing(connection: &mut Connection, format: usize) -> Result<(), StoreError> {
+    if format == 0 {
         // Ignored once the file is in WAL mode.
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
@@ -80,10 +82,13 @@ fn prepare_for_writing(connection: &mut Connection, is_new: bool) -> Result<(), 
     connection.pragma_update(None, "synchronous", "FULL")?;
     connection.pragma_update(None, "fullfsync", "ON")?;
     connection.pragma_update(None, "journal_size_limit", 16 << 20)?;
-    if is_new {
+    if format < FORMAT {
         let transaction = connection.transaction()?;
-        transaction.execute_batch(include_str!("format-1.sql"))?;
-        transaction.execute("INSERT INTO epochs VALUES (0, ?1)", [random_tag()?.cast_signed()])?;
+        MIGRATIONS[format..].iter().try_for_each(|sql| transaction.execute_batch(sql))?;
+        if format == 0 {
+            let tag = random_tag()?.cast_signed();
+            transaction.execute("INSERT INTO epochs VALUES (0, ?1)", [tag])?;
+        }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", FORMAT)?;
         transaction.commit()?;
@@ -91,8 +96,7 @@ fn prepare_for_writing(connection: &mut Connection, is_new: bool) -> Result<(), 
     Ok(())
 }
 
-/// True for a database with nothing in it yet, false for a log in our format.
-fn is_blank(connection: &Connection, path: &Path) -> Result<bool, Error> {
+fn format_of(connection: &Connection, path: &Path) -> Result<usize, Error> {
     let identity = connection.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
          FROM pragma_application_id, pragma_user_version",
@@ -102,16 +106,16 @@ fn is_blank(connection: &Connection, path: &Path) -> Result<bool, Error> {
     let (application, format, tables) = identity.map_err(|error| unreadable(path, &error))?;
     let path = path.display();
     if (application, format, tables) == (0, 0, 0) {
-        Ok(true)
+        Ok(0)
     } else if application != i64::from(APPLICATION_ID) {
         Err(Error::Data(format!("{path} is not a longhold log; name another folder with --data")))
-    } else if format != i64::from(FORMAT) {
+    } else if !(1..=FORMAT as i64).contains(&format) {
         Err(Error::Data(format!(
-            "{path} is in format {format}, and this longhold reads format {FORMAT}; \
+            "{path} is in format {format}, and this longhold reads up to format {FORMAT}; \
              upgrade longhold to open it"
         )))
     } else {
-        Ok(false)
+        Ok(format as usize)
     }
 }
 

@@ -7,6 +7,7 @@ mod index;
 mod read;
 mod revocations;
 mod space;
+mod state;
 #[cfg(test)]
 mod tests;
 mod trim;
@@ -25,9 +26,10 @@ use identity::OpenFiles;
 use space::Disk;
 
 use super::{
-    Append, Commit, Query, ReadError, Retention, Revocation, Scan, Store, StoreError, View,
-    random_tag,
+    Change, Commit, ListQuery, Listing, Lookup, Query, ReadError, Retention, Revocation, Scan,
+    Store, StoreError, View, random_tag,
 };
+use crate::state::Name;
 use crate::{Error, folder};
 
 /// Opened at start, so that reads go on when descriptors run out.
@@ -71,6 +73,22 @@ impl SqliteStore {
         })
     }
 
+    async fn with_reader<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = Arc::clone(&self.reader_turns).acquire_owned().await.map_err(|_| closed())?;
+        let idle_readers = Arc::clone(&self.idle_readers);
+        off_thread(move || {
+            let mut connection = idle_readers.lock().pop().ok_or_else(closed)?;
+            let done = work(&mut connection);
+            idle_readers.lock().push(connection);
+            drop(turn);
+            Ok(done)
+        })
+        .await?
+    }
+
     async fn with_writer<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Writer) -> Result<T, StoreError> + Send + 'static,
@@ -82,7 +100,7 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit, StoreError> {
         self.with_writer(move |writer| writer.append(&group, now_ms)).await
     }
 
@@ -96,16 +114,19 @@ impl Store for SqliteStore {
     }
 
     async fn read(&self, query: Query) -> Result<Scan, ReadError> {
-        let turn = Arc::clone(&self.reader_turns).acquire_owned().await.map_err(|_| closed())?;
-        let idle_readers = Arc::clone(&self.idle_readers);
-        off_thread(move || {
-            let mut connection = idle_readers.lock().pop().ok_or_else(closed)?;
-            let scan = read::page(&mut connection, &query);
-            idle_readers.lock().push(connection);
-            drop(turn);
-            scan
-        })
-        .await?
+        self.with_reader(move |connection| read::page(connection, &query)).await?
+    }
+
+    async fn look_up(&self, name: Name) -> Result<Lookup, StoreError> {
+        Ok(self.with_reader(move |connection| state::look_up(connection, &name)).await??)
+    }
+
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError> {
+        self.with_reader(move |connection| state::list(connection, &query)).await?
+    }
+
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>, StoreError> {
+        self.with_writer(move |writer| Ok(state::due(&writer.connection, now_ms)?)).await
     }
 
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {

@@ -99,7 +99,7 @@ async fn a_folder_has_one_gateway_at_a_time() {
 async fn files_that_are_not_ours_to_read_are_refused_untouched() {
     let (newer, store) = log_of(3).await;
     store.close().await;
-    tamper(newer.path(), "PRAGMA user_version = 2");
+    tamper(newer.path(), "PRAGMA user_version = 3");
     let foreign = tempdir().unwrap();
     tamper(foreign.path(), "CREATE TABLE invoices (id)");
     let garbage = tempdir().unwrap();
@@ -136,7 +136,7 @@ async fn a_commit_that_runs_out_of_room_leaves_no_trace() {
     };
     let large = || keyed("k", append("t", (0..500).map(|n| event("a", n + 2))));
     cap(1);
-    assert_eq!(store.append(vec![large()], START_MS).await.unwrap_err(), StoreError::Full);
+    assert_eq!(store.append(vec![large().into()], START_MS).await.unwrap_err(), StoreError::Full);
     assert_eq!(replay(&store, query("a", None, 1000)).await, [1]);
     cap(u32::MAX - 1);
     put(&store, large(), START_MS).await;

@@ -1,18 +1,21 @@
 //! A store that forgets everything when the process ends.
 
+mod state;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use longhold_protocol::{Cursor, Tenant};
+use longhold_protocol::{Cursor, NewEvent, Tenant};
 use parking_lot::Mutex;
 
 use super::record::Fields;
 use super::retention::{Cut, STEP_BYTES, STEP_EVENTS, weight};
 use super::{
-    Append, Commit, History, Outcome, Query, ReadError, Record, Retention, Revocation, RevokedBy,
-    Ring, Scan, Size, Store, StoreError, View, random_tag,
+    Append, Change, Commit, History, ListQuery, Listing, Lookup, Outcome, Query, ReadError, Record,
+    Retention, Revocation, RevokedBy, Ring, Scan, Size, Store, StoreError, View, random_tag,
 };
+use crate::state::Name;
 
 /// Beyond this many, the oldest idempotency keys are forgotten early.
 const KEYS_MAX: usize = 1_000_000;
@@ -22,6 +25,7 @@ pub struct MemoryStore(Mutex<Contents>);
 struct Contents {
     history: History,
     events: Ring,
+    state: state::State,
     /// The time and weight of each event in the ring.
     ledger: VecDeque<(u64, u64)>,
     bytes: u64,
@@ -44,6 +48,7 @@ impl MemoryStore {
         Ok(Self(Mutex::new(Contents {
             history: History::empty(random_tag()?),
             events: Ring::after(0),
+            state: state::State::default(),
             ledger: VecDeque::new(),
             bytes: 0,
             keys: HashMap::new(),
@@ -54,9 +59,33 @@ impl MemoryStore {
 }
 
 impl Contents {
+    fn apply(&mut self, change: Change, now_ms: u64, added: &mut Vec<Arc<Record>>) -> Outcome {
+        match change {
+            Change::Events(append) => self.append(append, now_ms, added),
+            Change::State(write) => {
+                let (outcome, event) = self.state.write(&write, self.next_id(), now_ms);
+                added.extend(event.map(|event| self.push(&write.name.tenant, &event, now_ms)));
+                Outcome::State(outcome)
+            }
+        }
+    }
+
+    fn next_id(&self) -> Cursor {
+        Cursor::from_parts(self.history.head + 1, self.history.head_cursor().epoch())
+    }
+
+    fn push(&mut self, tenant: &Tenant, event: &NewEvent, now_ms: u64) -> Arc<Record> {
+        let (id, weight) = (self.next_id(), weight(tenant, event));
+        let record = Record::encode(id, tenant.clone(), &Fields::of(event, now_ms));
+        self.history.extend(id);
+        self.ledger.push_back((now_ms, weight));
+        self.bytes += weight;
+        self.events.push(Arc::clone(&record));
+        record
+    }
+
     fn append(&mut self, append: Append, now_ms: u64, added: &mut Vec<Arc<Record>>) -> Outcome {
-        let tag = self.history.head_cursor().epoch();
-        let first = Cursor::from_parts(self.history.head + 1, tag);
+        let first = self.next_id();
         if let Some(key) = &append.key {
             let name = (append.tenant.clone(), key.text.as_str().into());
             let cutoff_ms = Retention::key_cutoff_ms(now_ms);
@@ -74,16 +103,7 @@ impl Contents {
                 self.forget_oldest_key();
             }
         }
-        for event in &append.events {
-            let id = Cursor::from_parts(self.history.head + 1, tag);
-            let record = Record::encode(id, append.tenant.clone(), &Fields::of(event, now_ms));
-            let weight = weight(&append.tenant, event);
-            self.history.extend(id);
-            self.ledger.push_back((now_ms, weight));
-            self.bytes += weight;
-            self.events.push(Arc::clone(&record));
-            added.push(record);
-        }
+        added.extend(append.events.iter().map(|event| self.push(&append.tenant, event, now_ms)));
         Outcome::Stored(first)
     }
 
@@ -99,11 +119,11 @@ impl Contents {
 
 #[async_trait]
 impl Store for MemoryStore {
-    async fn append(&self, group: Vec<Append>, now_ms: u64) -> Result<Commit, StoreError> {
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit, StoreError> {
         let mut contents = self.0.lock();
         let mut records = Vec::new();
         let outcomes =
-            group.into_iter().map(|append| contents.append(append, now_ms, &mut records)).collect();
+            group.into_iter().map(|change| contents.apply(change, now_ms, &mut records)).collect();
         Ok(Commit { outcomes, records, head: contents.history.head })
     }
 
@@ -125,6 +145,20 @@ impl Store for MemoryStore {
         let Contents { history, events, .. } = &*self.0.lock();
         let after = history.resume(query.after).map_err(ReadError::Expired)?;
         Ok(events.read(&query.interest, after, query.through, query.limit, history))
+    }
+
+    async fn look_up(&self, name: Name) -> Result<Lookup, StoreError> {
+        let contents = self.0.lock();
+        Ok(Lookup { entry: contents.state.get(&name).cloned(), head: contents.history.head })
+    }
+
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError> {
+        let contents = self.0.lock();
+        Ok(contents.state.list(&query, query.cursor_in(&contents.history)?))
+    }
+
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>, StoreError> {
+        Ok(self.0.lock().state.due(now_ms))
     }
 
     async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {

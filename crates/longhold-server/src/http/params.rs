@@ -1,15 +1,14 @@
-//! A poll's parameters, from its query, its body and its headers.
-//!
-//! An unknown name is ignored, since it may be a cache buster. But a likely slip of spelling is
-//! read or refused: otherwise `chanel=a` would quietly read every channel.
+//! A read's parameters, from its query, its body and its headers.
 
 use std::time::Duration;
 
 use longhold_protocol::{After, ApiError, ErrorCode, Pattern, quoted};
 use serde_json::value::RawValue;
 
-use crate::http::json;
-use crate::http::request::{Headers, Request, channel, header_text, unescape};
+use super::call::Route;
+use super::json::{self, Field};
+use super::query::{self, Names, once, seconds};
+use super::request::{Headers, Request, channel, header_text, unescape};
 use crate::intake::{bad_request, too_large};
 use crate::settings::Limits;
 
@@ -19,45 +18,35 @@ const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 const BODY_SHAPE: &str = r#"{"channels":["…"],"after":"…","wait":25,"limit":100}"#;
 
 #[derive(Clone, Copy)]
-enum Name {
+pub enum Name {
     Channel,
     After,
     Wait,
     Limit,
     Heartbeat,
     Empty,
+    Page,
 }
 
-const NAMES: [(&str, Name); 7] = [
-    ("channel", Name::Channel),
-    ("channels", Name::Channel),
-    ("after", Name::After),
-    ("wait", Name::Wait),
-    ("limit", Name::Limit),
-    ("heartbeat", Name::Heartbeat),
-    ("empty", Name::Empty),
-];
+const CHANNEL: (&str, Name) = ("channel", Name::Channel);
+const CHANNELS: (&str, Name) = ("channels", Name::Channel);
+const AFTER: (&str, Name) = ("after", Name::After);
+const WAIT: (&str, Name) = ("wait", Name::Wait);
+const LIMIT: (&str, Name) = ("limit", Name::Limit);
+const HEARTBEAT: (&str, Name) = ("heartbeat", Name::Heartbeat);
+
+pub fn names_for(route: Route) -> Names<Name> {
+    match route {
+        Route::ReadState { .. } => &[WAIT],
+        Route::Snapshot => {
+            &[CHANNEL, CHANNELS, LIMIT, ("page", Name::Page), ("next_page", Name::Page)]
+        }
+        Route::Stream | Route::Socket => &[CHANNEL, CHANNELS, AFTER, HEARTBEAT],
+        _ => &[CHANNEL, CHANNELS, AFTER, WAIT, LIMIT, HEARTBEAT, ("empty", Name::Empty)],
+    }
+}
 
 impl Name {
-    fn find(text: &str) -> Result<Option<Self>, ApiError> {
-        // Some libraries write lists as `channel[]` or `channel[0]`.
-        let text = text.split('[').next().unwrap_or_default();
-        if let Some((_, name)) = NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(text)) {
-            return Ok(Some(*name));
-        }
-        let lower = text.to_ascii_lowercase();
-        let is_near = |known: &&str| {
-            known.len().abs_diff(lower.len()) <= 1 && strsim::osa_distance(known, &lower) == 1
-        };
-        let meant = match lower.replace(['_', '-'], "").as_str() {
-            "cursor" | "nextcursor" | "lasteventid" => Some("after"),
-            _ => NAMES.iter().map(|(known, _)| *known).find(is_near),
-        };
-        meant.map_or(Ok(None), |meant| {
-            Err(bad_request(format!("unknown parameter {}; did you mean `{meant}`?", quoted(text))))
-        })
-    }
-
     fn error_code(self) -> ErrorCode {
         match self {
             Self::Channel => ErrorCode::BadChannel,
@@ -72,7 +61,8 @@ pub struct Params {
     pub channels: Vec<Pattern>,
     /// The shortest of those given.
     pub wait: Option<Duration>,
-    after: Option<After>,
+    pub after: Option<After>,
+    pub page: Option<String>,
     limit: Option<usize>,
     heartbeat: Option<Duration>,
     empty_status: Option<u16>,
@@ -80,31 +70,38 @@ pub struct Params {
 }
 
 impl Params {
-    pub fn read(
-        request: &Request,
-        from_path: Option<Pattern>,
-        by_post: bool,
-        limits: &Limits,
-    ) -> Result<Self, ApiError> {
+    pub fn read(route: Route, request: &Request, limits: &Limits) -> Result<Self, ApiError> {
         let mut params = Self { channels_max: limits.channels_per_poll, ..Self::default() };
-        params.read_query(request.query)?;
-        if by_post {
-            params.read_body(&json::body_text(request)?)?;
+        params.read_query(request.query, names_for(route))?;
+        if matches!(route, Route::PollByPost) {
+            let body = json::body_text(request)?;
+            if !body.trim().is_empty() {
+                params.read_fields(json::object(&body, BODY_SHAPE)?, names_for(route))?;
+            }
         } else if !request.body.is_empty() {
             return Err(bad_request("a GET takes no body; use the query, or POST /v1/poll"));
         }
         params.read_headers(&request.headers)?;
-        if let Some(pattern) = from_path {
-            if params.channels.iter().any(|other| *other != pattern) {
-                let message = "the path already names the channel; for several, use GET /v1/events";
-                return Err(bad_request(message));
-            }
-            params.channels = vec![pattern];
-        }
         if params.wants_204() && params.heartbeat().is_some() {
             return Err(bad_request("a heartbeat needs a body, and empty=204 has none; drop one"));
         }
         Ok(params)
+    }
+
+    /// From a WebSocket's message.
+    pub fn of_subscription(fields: Vec<Field>, limits: &Limits) -> Result<Self, ApiError> {
+        let mut params = Self { channels_max: limits.channels_per_poll, ..Self::default() };
+        params.read_fields(fields, &[CHANNEL, CHANNELS, AFTER]).map(|()| params)
+    }
+
+    /// For a channel in the path.
+    pub fn name_channel(&mut self, pattern: Pattern) -> Result<(), ApiError> {
+        if self.channels.iter().any(|other| *other != pattern) {
+            let message = "the path already names the channel; for several, use GET /v1/events";
+            return Err(bad_request(message));
+        }
+        self.channels = vec![pattern];
+        Ok(())
     }
 
     pub fn after(&self) -> After {
@@ -115,6 +112,10 @@ impl Params {
         self.limit.unwrap_or(LIMIT_DEFAULT)
     }
 
+    pub fn limit_or_most(&self) -> usize {
+        self.limit.unwrap_or(LIMIT_MAX)
+    }
+
     pub fn heartbeat(&self) -> Option<Duration> {
         self.heartbeat.filter(|every| !every.is_zero())
     }
@@ -123,11 +124,9 @@ impl Params {
         self.empty_status == Some(204)
     }
 
-    fn read_query(&mut self, query: &str) -> Result<(), ApiError> {
-        for pair in query.split('&') {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = unescape(name, ErrorCode::BadRequest).unwrap_or_default();
-            let Some(name) = Name::find(&name)? else { continue };
+    fn read_query(&mut self, query: &str, names: Names<Name>) -> Result<(), ApiError> {
+        for pair in query::known(query, names) {
+            let (name, value) = pair?;
             if matches!(name, Name::Channel) && value.contains('+') {
                 let message = "in a query '+' means a space; write a channel's own '+' as %2B";
                 return Err(ApiError::new(ErrorCode::BadChannel, message));
@@ -137,12 +136,9 @@ impl Params {
         Ok(())
     }
 
-    fn read_body(&mut self, body: &str) -> Result<(), ApiError> {
-        if body.trim().is_empty() {
-            return Ok(());
-        }
-        for (field, value) in json::object(body, BODY_SHAPE)? {
-            match Name::find(&field)? {
+    fn read_fields(&mut self, fields: Vec<Field>, names: Names<Name>) -> Result<(), ApiError> {
+        for (field, value) in fields {
+            match query::find(&field, names)? {
                 Some(_) if json::is_null(value) => {}
                 Some(Name::Channel) => self.read_channel_list(value)?,
                 Some(name) => match json::string(&field, value) {
@@ -191,6 +187,7 @@ impl Params {
             Name::Wait => self.cap_wait("`wait`", text),
             Name::Limit => once("limit", &mut self.limit, limit(text)?),
             Name::Heartbeat => once("heartbeat", &mut self.heartbeat, heartbeat(text)?),
+            Name::Page => once("page", &mut self.page, text.trim().into()),
             Name::Empty => once("empty", &mut self.empty_status, empty_status(text)?),
         }
     }
@@ -211,24 +208,6 @@ impl Params {
         self.wait = Some(self.wait.map_or(wait, |earlier| earlier.min(wait)));
         Ok(())
     }
-}
-
-fn once<T: Copy + PartialEq>(name: &str, slot: &mut Option<T>, value: T) -> Result<(), ApiError> {
-    if slot.replace(value).is_some_and(|earlier| earlier != value) {
-        return Err(bad_request(format!("`{name}` is given twice, differently; send it once")));
-    }
-    Ok(())
-}
-
-fn seconds(source: &str, text: &str) -> Result<Duration, ApiError> {
-    let seconds = text.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-    let seconds = seconds.ok_or_else(|| {
-        bad_request(format!(
-            "{source} is {}; give a number of seconds from 0 up, such as 25 or 0.5",
-            quoted(text)
-        ))
-    })?;
-    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 fn heartbeat(text: &str) -> Result<Duration, ApiError> {

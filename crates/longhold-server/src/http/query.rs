@@ -1,0 +1,63 @@
+//! The names in a query.
+//!
+//! An unknown name is ignored, since it may be a cache buster. But a likely slip of spelling is
+//! read or refused: otherwise `chanel=a` would quietly read every channel.
+
+use std::time::Duration;
+
+use longhold_protocol::{ApiError, ErrorCode, quoted};
+
+use super::request::unescape;
+use crate::intake::bad_request;
+
+/// The names that one route reads, in lower case.
+pub type Names<T> = &'static [(&'static str, T)];
+
+/// Each known name with its value, which is still percent-encoded.
+pub fn known<T: Copy>(
+    query: &str,
+    names: Names<T>,
+) -> impl Iterator<Item = Result<(T, &str), ApiError>> {
+    query.split('&').filter(|pair| !pair.is_empty()).filter_map(move |pair| {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let name = unescape(name, ErrorCode::BadRequest).unwrap_or_default();
+        find(&name, names).map(|name| Some((name?, value))).transpose()
+    })
+}
+
+pub fn find<T: Copy>(text: &str, names: Names<T>) -> Result<Option<T>, ApiError> {
+    // Some libraries write lists as `channel[]` or `channel[0]`.
+    let text = text.split('[').next().unwrap_or_default();
+    if let Some((_, name)) = names.iter().find(|(known, _)| known.eq_ignore_ascii_case(text)) {
+        return Ok(Some(*name));
+    }
+    let lower = text.to_ascii_lowercase();
+    let is_place = ["after", "cursor", "nextcursor", "lasteventid", "pagetoken"]
+        .contains(&&*lower.replace(['_', '-'], ""));
+    let is_meant = |known: &&str| {
+        (is_place && matches!(*known, "after" | "page"))
+            || (known.len().abs_diff(lower.len()) <= 1 && strsim::osa_distance(known, &lower) == 1)
+    };
+    names.iter().map(|(known, _)| *known).find(is_meant).map_or(Ok(None), |meant| {
+        Err(bad_request(format!("unknown parameter {}; did you mean `{meant}`?", quoted(text))))
+    })
+}
+
+pub fn once<T: PartialEq>(name: &str, slot: &mut Option<T>, value: T) -> Result<(), ApiError> {
+    if slot.as_ref().is_some_and(|earlier| *earlier != value) {
+        return Err(bad_request(format!("`{name}` is given twice, differently; send it once")));
+    }
+    *slot = Some(value);
+    Ok(())
+}
+
+pub fn seconds(source: &str, text: &str) -> Result<Duration, ApiError> {
+    let seconds = text.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+    let seconds = seconds.ok_or_else(|| {
+        bad_request(format!(
+            "{source} is {}; give a number of seconds from 0 up, such as 25 or 0.5",
+            quoted(text)
+        ))
+    })?;
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}

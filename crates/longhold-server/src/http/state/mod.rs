@@ -1,0 +1,37 @@
+//! Keyed state over HTTP: `/v1/channels/{channel}/state/{key}` and `/v1/snapshot`.
+
+mod read;
+mod snapshot;
+mod tags;
+mod write;
+
+use longhold_protocol::{ApiError, ErrorCode};
+
+pub use read::{HeldRead, read};
+pub use snapshot::{Snapshot, with_snapshot_url};
+pub use write::{NAMES as WRITE_PARAMETERS, StateWrite, Verb};
+
+use super::request::{channel, unescape};
+use crate::auth::Grants;
+use crate::intake::bad_request;
+use crate::state::Name;
+
+/// From the two parts of the path.
+fn name(grants: &Grants, (in_channel, key): (&str, &str)) -> Result<Name, ApiError> {
+    let key = unescape(key, ErrorCode::BadRequest)?.parse();
+    Ok(Name {
+        tenant: grants.tenant.clone(),
+        channel: channel(&unescape(in_channel, ErrorCode::BadChannel)?)?,
+        key: key.map_err(|fault| bad_request(format!("{fault}")))?,
+    })
+}
+
+fn absent() -> ApiError {
+    ApiError::new(ErrorCode::NotFound, "this key has no value; it was never written, or is gone")
+}
+
+fn precondition_failed() -> ApiError {
+    let message = "If-Match or If-None-Match does not hold, so nothing was changed; \
+                   read the key for its present ETag";
+    ApiError::new(ErrorCode::PreconditionFailed, message)
+}

@@ -1,0 +1,130 @@
+//! `GET /v1/snapshot`.
+//!
+//! Every page has the cursor of the first. A later page may show a newer value, which the events
+//! after that cursor then repeat, so no transaction has to stay open between pages.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use longhold_protocol::{ApiError, Channel, Cursor, ErrorCode, Key, Pattern};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::Settings;
+use crate::auth::Grants;
+use crate::engine::Engine;
+use crate::http::call::Route;
+use crate::http::params::Params;
+use crate::http::reply::{Body, Kind, Reply, SMALL_REPLY_BYTES};
+use crate::http::request::Request;
+use crate::intake::bad_request;
+use crate::settings::Limits;
+use crate::store::{Interest, ListQuery, Listing, PageLimit};
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'*');
+/// Proxies refuse a request line of 8 KiB, and a page token has to fit too.
+const QUERY_BYTES_MAX: usize = 6000;
+const CHECK_BYTES: usize = 6;
+
+pub struct Snapshot {
+    grants: Arc<Grants>,
+    query: ListQuery,
+    mount: String,
+}
+
+impl Snapshot {
+    pub fn prepare(
+        grants: Arc<Grants>,
+        request: &Request,
+        limits: &Limits,
+    ) -> Result<Self, ApiError> {
+        let params = Params::read(Route::Snapshot, request, limits)?;
+        let limit = PageLimit { events: params.limit_or_most(), bytes: limits.reply_bytes };
+        let interest = grants.interest(params.channels)?;
+        let resume = params.page.map(|token| {
+            read_token(&token, &interest).ok_or_else(|| {
+                bad_request(
+                    "`page` is not a next_page of a snapshot of these channels; \
+                     pass it on whole with the same channels, or begin again without it",
+                )
+            })
+        });
+        let query = ListQuery { resume: resume.transpose()?, interest, limit };
+        Ok(Self { grants, query, mount: request.public_mount() })
+    }
+
+    pub async fn answer(self, engine: &Engine) -> Result<Reply, ApiError> {
+        let interest = self.query.interest.clone();
+        let listing = engine.log.list(self.query).await;
+        let place = (&*self.mount, &interest);
+        let mut listing = listing.map_err(|it| with_snapshot_url(it, place, &engine.settings))?;
+        engine.auth.admit(self.grants)?;
+        let share = engine.unsent.take(listing.bytes());
+        if share.is_none() {
+            listing.shorten(SMALL_REPLY_BYTES);
+        }
+        let mut body = write(&listing, &interest);
+        body.share_of_budget = share;
+        Ok(Reply::new(StatusCode::OK, Kind::Json, body))
+    }
+}
+
+fn write(listing: &Listing, interest: &Interest) -> Body {
+    let mut body = Body::with_capacity(listing.bytes());
+    body.write(br#"{"state":["#);
+    for (index, (channel, key, value)) in listing.entries.iter().enumerate() {
+        let (comma, channel, key) = (if index > 0 { "," } else { "" }, json!(channel), json!(key));
+        body.write(
+            format!(r#"{comma}{{"channel":{channel},"key":{key},"value":{value}}}"#).as_bytes(),
+        );
+    }
+    let (cursor, last) = (listing.cursor, listing.entries.last().filter(|_| listing.more));
+    let next_page =
+        json!(last.map(|(channel, key, _)| token(&format!("{cursor}/{channel}/{key}"), interest)));
+    body.write(format!(r#"],"cursor":"{cursor}","next_page":{next_page}}}"#).as_bytes());
+    body
+}
+
+/// The check guards against slips, which would skip keys. It is no secret: a token grants nothing.
+fn token(place: &str, interest: &Interest) -> String {
+    let mut hash = Sha256::new().chain_update(place);
+    for pattern in interest.channels.patterns() {
+        hash.update(format!("/{pattern}"));
+    }
+    URL_SAFE_NO_PAD.encode([&hash.finalize()[..CHECK_BYTES], place.as_bytes()].concat())
+}
+
+fn read_token(text: &str, interest: &Interest) -> Option<(Cursor, Channel, Key)> {
+    let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
+    let place = str::from_utf8(bytes.get(CHECK_BYTES..)?).ok();
+    let mut parts = place.filter(|place| token(place, interest) == text)?.splitn(3, '/');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}
+
+/// Tells a reader whose cursor has expired where to start afresh.
+pub fn with_snapshot_url(
+    mut error: ApiError,
+    (mount, interest): (&str, &Interest),
+    settings: &Settings,
+) -> ApiError {
+    if error.code == ErrorCode::CursorExpired {
+        let own = || format!("{mount}/v1/snapshot{}", query_for(interest.channels.patterns()));
+        error.snapshot_url = Some(settings.retention.snapshot_url.clone().unwrap_or_else(own));
+    }
+    error
+}
+
+/// A list too long for a URL gives way to all that the token may read.
+fn query_for(patterns: &[Pattern]) -> String {
+    let encode = |pattern: &Pattern| utf8_percent_encode(&pattern.to_string(), ESCAPED).to_string();
+    let list = patterns.iter().map(encode).collect::<Vec<_>>().join(",");
+    if list == "*" || list.len() > QUERY_BYTES_MAX {
+        String::new()
+    } else {
+        format!("?channel={list}")
+    }
+}

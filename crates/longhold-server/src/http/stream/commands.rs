@@ -1,0 +1,124 @@
+//! What a client can ask for over its WebSocket. A command that is refused changes nothing.
+
+use longhold_protocol::{After, ApiError, ErrorCode, decode_text, quoted};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::feed::{Batch, Feed};
+use crate::auth::Credentials;
+use crate::engine::Engine;
+use crate::http::json::{self, Field};
+use crate::http::params::Params;
+use crate::http::publish;
+use crate::intake::{self, bad_request};
+
+const SHAPE: &str = r#"{"op":"subscribe"|"publish"|"token"|"ping",…}"#;
+const REF_BYTES_MAX: usize = 255;
+
+/// The reply, and the first events of a new subscription.
+pub async fn obey(bytes: &[u8], feed: &mut Feed, engine: &Engine) -> (String, Option<Batch>) {
+    let Some(text) = decode_text(bytes) else {
+        return (refusal(&bad_request("the message is not UTF-8; send JSON"), None), None);
+    };
+    let mut fields = match json::object(&text, SHAPE) {
+        Ok(fields) => fields,
+        Err(error) => return (refusal(&error, None), None),
+    };
+    let reference = take(&mut fields, "ref");
+    if reference.is_some_and(|it| it.get().len() > REF_BYTES_MAX) {
+        return (refusal(&bad_request("`ref` is over 255 bytes; use a number"), None), None);
+    }
+    match carry_out(fields, feed, engine).await {
+        Ok((reply, first)) => (with_reference(reply, reference), first),
+        Err(error) => (refusal(&error, reference), None),
+    }
+}
+
+pub fn refusal(error: &ApiError, reference: Option<&RawValue>) -> String {
+    let fields = serde_json::to_string(error).expect("an error is plain strings and numbers");
+    with_reference(format!(r#"{{"op":"error",{}"#, &fields[1..]), reference)
+}
+
+fn with_reference(mut object: String, reference: Option<&RawValue>) -> String {
+    if let Some(reference) = reference {
+        object.insert_str(object.len() - 1, &format!(r#","ref":{reference}"#));
+    }
+    object
+}
+
+async fn carry_out(
+    mut fields: Vec<Field<'_>>,
+    feed: &mut Feed,
+    engine: &Engine,
+) -> Result<(String, Option<Batch>), ApiError> {
+    let op = take(&mut fields, "op")
+        .ok_or_else(|| bad_request(format!("`op` is missing; send {SHAPE}")))?;
+    let reply = match json::string("op", op)?.to_ascii_lowercase().as_str() {
+        "subscribe" => return subscribe(fields, feed, engine).await,
+        "publish" => publish(fields, feed, engine).await?,
+        "token" => renew(fields, feed, engine).await?,
+        "ping" => r#"{"op":"pong"}"#.into(),
+        other => return Err(bad_request(format!("`op` is {}; send {SHAPE}", quoted(other)))),
+    };
+    Ok((reply, None))
+}
+
+async fn subscribe(
+    fields: Vec<Field<'_>>,
+    feed: &mut Feed,
+    engine: &Engine,
+) -> Result<(String, Option<Batch>), ApiError> {
+    let params = Params::of_subscription(fields, &engine.settings.limits)?;
+    let after = match params.after {
+        Some(After::Now) => Some(engine.log.head().into()),
+        after => after,
+    };
+    let mut changed = feed.with_channels(params.channels, after)?;
+    // Read before switching, so that an expired cursor leaves the old channels in place.
+    let (first, _) = changed.next(engine, async {}).await?;
+    *feed = changed;
+    Ok((format!(r#"{{"op":"subscribed","cursor":"{}"}}"#, first.after), Some(first)))
+}
+
+async fn publish(
+    mut fields: Vec<Field<'_>>,
+    feed: &Feed,
+    engine: &Engine,
+) -> Result<String, ApiError> {
+    let key = take(&mut fields, "idempotency_key").map(|key| json::string("idempotency_key", key));
+    let (key, event) = (key.transpose()?, publish::read_event(fields, None)?);
+    let grants = engine.auth.admit(feed.grants.clone())?;
+    grants.check_publish(&event.channel)?;
+    let limits = &engine.settings.limits;
+    let append = intake::admit(grants.tenant.clone(), vec![event], key.as_deref(), limits)?;
+    Ok(format!(r#"{{"op":"published","id":"{}"}}"#, engine.publish(append).await?.first))
+}
+
+async fn renew(
+    mut fields: Vec<Field<'_>>,
+    feed: &mut Feed,
+    engine: &Engine,
+) -> Result<String, ApiError> {
+    let mut text = |name| take(&mut fields, name).map(|it| json::string(name, it)).transpose();
+    let bearer = text("token")?.map(|token| format!("Bearer {token}"));
+    let ticket = text("ticket")?;
+    if bearer.is_some() == ticket.is_some() {
+        return Err(bad_request("give either `token` or `ticket`"));
+    }
+    let authorization = bearer.as_ref().map(String::as_bytes);
+    let credentials =
+        Credentials { authorization, ticket: ticket.as_deref(), ..Default::default() };
+    let grants = engine.auth.verify(&credentials).await?;
+    if (&grants.tenant, &grants.user) != (&feed.grants.tenant, &feed.grants.user) {
+        let message = "the new token is for another user or tenant; open a new socket for that";
+        return Err(ApiError::new(ErrorCode::Forbidden, message));
+    }
+    let expires_ms = Some(grants.lifetime.expires_ms).filter(|ms| *ms < u64::MAX);
+    *feed = feed.with_grants(grants)?;
+    Ok(format!(r#"{{"op":"renewed","expires_at_ms":{}}}"#, json!(expires_ms)))
+}
+
+fn take<'a>(fields: &mut Vec<Field<'a>>, name: &str) -> Option<&'a RawValue> {
+    let index = fields.iter().position(|(found, _)| found.eq_ignore_ascii_case(name))?;
+    Some(fields.remove(index).1).filter(|value| !json::is_null(value))
+}

@@ -1,0 +1,105 @@
+//! `GET /v1/stream`: Server-Sent Events.
+
+use std::io::Write;
+
+use axum::http::StatusCode;
+use longhold_protocol::{ApiError, ErrorCode};
+
+use super::feed::{Batch, Feed};
+use super::{Opening, Session, open};
+use crate::auth::Verdict;
+use crate::clock::millis;
+use crate::engine::Engine;
+use crate::http::call::Route;
+use crate::http::reply::{Body, Kind, Reply};
+use crate::http::request::Request;
+use crate::policy::retry;
+use crate::telemetry::Transport;
+
+/// Where a stream's text goes.
+pub trait Sink {
+    /// `None` if the peer has gone.
+    fn send(&mut self, text: Vec<u8>) -> impl Future<Output = Option<()>> + Send;
+    fn closed(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+pub struct Stream(Opening);
+
+impl Stream {
+    pub fn prepare(
+        engine: &Engine,
+        verdict: Verdict,
+        asked: (Route, &Request),
+    ) -> Result<Self, ApiError> {
+        open(engine, verdict, asked).map(Self)
+    }
+
+    pub fn head(&self) -> Reply {
+        let request_id = self.0.as_ref().ok().map(|(terms, _)| terms.trace.id.clone());
+        Reply { request_id, ..Reply::new(StatusCode::OK, Kind::EventStream, Body::default()) }
+    }
+
+    /// `None` if the peer goes first.
+    pub async fn run(&mut self, engine: &Engine, sink: &mut impl Sink) -> Option<()> {
+        let text = match &mut self.0 {
+            Err(error) => farewell(error, true, engine),
+            Ok((terms, feed)) => {
+                let mut session = Session::begin(terms, engine, Transport::Sse);
+                let error = match session.take_seat() {
+                    Ok(()) => follow(feed, engine, sink).await?,
+                    Err(error) => error,
+                };
+                session.end(Some(&error));
+                farewell(&error, false, engine)
+            }
+        };
+        sink.send(text).await
+    }
+}
+
+async fn follow(feed: &mut Feed, engine: &Engine, sink: &mut impl Sink) -> Option<ApiError> {
+    // Browsers would all come back from a crash after the same three seconds.
+    let pause_ms = millis(retry::spread(retry::SOON, fastrand::f64()));
+    let mut text = format!("retry: {pause_ms}\n").into_bytes();
+    loop {
+        match feed.next(engine, sink.closed()).await {
+            Ok((batch, None)) => write(batch, engine.clock.now_ms(), &mut text),
+            Ok((_, Some(()))) => return None,
+            Err(error) => return Some(error),
+        }
+        if !text.is_empty() {
+            sink.send(std::mem::take(&mut text)).await?;
+        }
+    }
+}
+
+fn write(batch: Batch, now_ms: u64, out: &mut Vec<u8>) {
+    out.reserve(batch.records.iter().map(|record| record.json().len() + 64).sum());
+    for record in batch.records {
+        out.extend_from_slice(b"id: ");
+        out.extend_from_slice(&record.id().to_ascii());
+        // JSON has line breaks only as white space. A reader joins the lines again with LF.
+        for line in record.json().split(|byte| matches!(byte, b'\r' | b'\n')) {
+            out.extend_from_slice(b"\ndata: ");
+            out.extend_from_slice(line);
+        }
+        out.extend_from_slice(b"\n\n");
+    }
+    if batch.is_beat {
+        let cursor = batch.cursor;
+        let data = format_args!(r#"{{"cursor":"{cursor}","server_time_ms":{now_ms}}}"#);
+        write!(out, "event: heartbeat\nid: {cursor}\ndata: {data}\n\n").expect("a Vec takes all");
+    }
+}
+
+/// `EventSource` comes back by itself. Where that cannot help, it should not do so often.
+fn farewell(error: &ApiError, is_refused: bool, engine: &Engine) -> Vec<u8> {
+    let pressure = &engine.settings.pressure;
+    let window = match error.code {
+        ErrorCode::TokenExpired | ErrorCode::TokenRevoked if !is_refused => retry::SOON,
+        _ => pressure.retry_min..pressure.retry_max,
+    };
+    let pause_ms = error.retry_after_ms.unwrap_or(millis(retry::spread(window, fastrand::f64())));
+    let data = serde_json::to_string(error).expect("an error is plain strings and numbers");
+    format!("retry: {pause_ms}\nevent: error\ndata: {data}\n\n").into()
+}

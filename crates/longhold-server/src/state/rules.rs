@@ -1,0 +1,139 @@
+//! From a key's present entry and a write, to what the store should do.
+
+use longhold_protocol::{Cursor, JobStatus, NewEvent};
+use serde_json::value::RawValue;
+
+use super::json::{is_object, is_same, merge};
+use super::{Action, Entry, Name, Outcome, Terms, Timers, Totals, Write};
+
+pub struct Decision {
+    pub outcome: Outcome,
+    /// `None` if nothing changes.
+    pub effect: Option<Effect>,
+}
+
+pub struct Effect {
+    /// `None` removes the key.
+    pub entry: Option<Entry>,
+    /// `None` if the value is as it was.
+    pub event: Option<NewEvent>,
+    pub totals: Totals,
+}
+
+struct Situation<'a> {
+    name: &'a Name,
+    old: Option<&'a Entry>,
+    totals: Totals,
+    next_id: Cursor,
+    now_ms: u64,
+}
+
+/// `next_id` is what the event will get, if there is one.
+pub fn decide(
+    write: &Write,
+    (old, totals): (Option<&Entry>, Totals),
+    next_id: Cursor,
+    now_ms: u64,
+) -> Decision {
+    let now = Situation { name: &write.name, old, totals, next_id, now_ms };
+    let version = old.map(|entry| entry.version);
+    if write.if_match.as_ref().is_some_and(|tags| !tags.contain(version))
+        || write.if_none_match.as_ref().is_some_and(|tags| tags.contain(version))
+    {
+        return nothing(Outcome::PreconditionFailed);
+    }
+    match (&write.action, old) {
+        (Action::Delete | Action::Lapse, None) => nothing(Outcome::Absent),
+        (Action::Delete, Some(_)) => now.remove(),
+        (Action::Lapse, Some(old)) => now.lapse(old),
+        (_, Some(old)) if old.is_final => nothing(Outcome::Final),
+        (Action::Put(value, terms), _) => now.write(value.clone(), terms, false),
+        (Action::Patch(patch, terms), _) => {
+            now.write(merge(old.map(|old| &*old.value), patch), terms, true)
+        }
+    }
+}
+
+fn nothing(outcome: Outcome) -> Decision {
+    Decision { outcome, effect: None }
+}
+
+impl Situation<'_> {
+    fn write(&self, value: Box<RawValue>, terms: &Terms, is_patch: bool) -> Decision {
+        if terms.lease_ms > Some(0) && !is_object(&value) {
+            return nothing(Outcome::LeaseNeedsObject);
+        }
+        let same = self.old.filter(|old| is_same(&old.value, &value));
+        let (after, quota) = (self.totals_with(Some(&value)), terms.quota);
+        // What is over a limit that was lowered can still be renewed, and made smaller.
+        if same.is_none() && after.bytes > self.totals.bytes {
+            if value.get().len() > quota.value_bytes {
+                return nothing(Outcome::ValueTooLarge);
+            } else if self.old.is_none() && after.keys > quota.tenant.keys {
+                return nothing(Outcome::TooManyKeys);
+            } else if after.bytes > quota.tenant.bytes {
+                return nothing(Outcome::TooManyBytes);
+            }
+        }
+
+        let old = self.old.map(|old| old.timers).unwrap_or_default();
+        let expires_at_ms = match terms.ttl_ms {
+            Some(ttl_ms) => (ttl_ms > 0).then(|| self.now_ms + ttl_ms),
+            None => old.expires_at_ms.filter(|_| is_patch),
+        };
+        let has_ended = matches!(JobStatus::of(&value), JobStatus::Done | JobStatus::Failed);
+        let lease_ms = (terms.lease_ms.or(old.lease_ms.filter(|_| is_patch || same.is_some())))
+            .filter(|lease_ms| *lease_ms > 0 && is_object(&value) && !has_ended && !terms.is_final);
+        let stalls_at_ms = lease_ms.map(|lease_ms| self.now_ms + lease_ms);
+        self.set(value, Timers { expires_at_ms, lease_ms, stalls_at_ms }, terms.is_final)
+    }
+
+    fn lapse(&self, old: &Entry) -> Decision {
+        let has_come = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= self.now_ms);
+        if has_come(old.timers.expires_at_ms) {
+            self.remove()
+        } else if has_come(old.timers.stalls_at_ms) {
+            let stalled = serde_json::from_str(r#"{"status":"stalled"}"#).expect("this is JSON");
+            let timers = Timers { stalls_at_ms: None, ..old.timers };
+            self.set(merge(Some(&old.value), stalled), timers, false)
+        } else {
+            nothing(Outcome::Unchanged(old.version))
+        }
+    }
+
+    fn set(&self, value: Box<RawValue>, timers: Timers, is_final: bool) -> Decision {
+        if let Some(old) = self.old.filter(|old| is_same(&old.value, &value)) {
+            let effect = ((timers, is_final) != (old.timers, old.is_final)).then(|| Effect {
+                entry: Some(Entry { timers, is_final, ..old.clone() }),
+                event: None,
+                totals: self.totals,
+            });
+            return Decision { outcome: Outcome::Unchanged(old.version), effect };
+        }
+        let version = self.next_id;
+        let effect = Effect {
+            event: Some(self.name.event(Some(&value))),
+            totals: self.totals_with(Some(&value)),
+            entry: Some(Entry { value, version, timers, is_final }),
+        };
+        let outcome = if self.old.is_some() { Outcome::Changed } else { Outcome::Created };
+        Decision { outcome: outcome(version), effect: Some(effect) }
+    }
+
+    fn remove(&self) -> Decision {
+        let (event, totals) = (Some(self.name.event(None)), self.totals_with(None));
+        let effect = Some(Effect { entry: None, event, totals });
+        Decision { outcome: Outcome::Deleted(self.next_id), effect }
+    }
+
+    fn totals_with(&self, new: Option<&RawValue>) -> Totals {
+        let old = self.old.map(|old| &*old.value);
+        let weight =
+            |value: Option<&RawValue>| value.map_or(0, |it| self.name.weight(it.get().len()));
+        Totals {
+            keys: (self.totals.keys + u64::from(new.is_some()))
+                .saturating_sub(old.is_some().into()),
+            bytes: (self.totals.bytes + weight(new)).saturating_sub(weight(old)),
+        }
+    }
+}

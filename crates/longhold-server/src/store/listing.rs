@@ -1,0 +1,80 @@
+//! Gathering one page of state.
+
+use longhold_protocol::{Channel, Cursor, Key, Pattern};
+
+use super::{History, Interest, PageLimit, ReadError};
+
+#[derive(Clone, Debug)]
+pub struct ListQuery {
+    pub interest: Interest,
+    /// From the page before: the snapshot's cursor, and the last entry listed.
+    pub resume: Option<(Cursor, Channel, Key)>,
+    pub limit: PageLimit,
+}
+
+/// With the value's JSON.
+type Listed = (Channel, Key, String);
+
+#[derive(Debug)]
+pub struct Listing {
+    /// No later than the state that any page of the snapshot shows.
+    pub cursor: Cursor,
+    pub entries: Vec<Listed>,
+    pub more: bool,
+    limit: PageLimit,
+    bytes: usize,
+}
+
+impl ListQuery {
+    /// A snapshot is given up once its cursor is of no more use.
+    pub(super) fn cursor_in(&self, history: &History) -> Result<Cursor, ReadError> {
+        let cursor = self.resume.as_ref().map_or(history.head_cursor(), |(cursor, ..)| *cursor);
+        history.resume(Some(cursor)).map_err(ReadError::Expired)
+    }
+
+    /// Each pattern that is not done with, in order, with the channel
+    /// and key that its entries come after.
+    pub(super) fn starts(&self) -> impl Iterator<Item = (&Pattern, (&str, &str))> {
+        let last = self.resume.as_ref().map(|(_, channel, key)| (channel.as_str(), key.as_str()));
+        self.interest.channels.patterns().iter().filter_map(move |pattern| {
+            let start = (pattern.stem(), "").max(last.unwrap_or_default());
+            pattern.matches(start.0).then_some((pattern, start))
+        })
+    }
+}
+
+impl Listing {
+    pub(super) fn new(cursor: Cursor, limit: PageLimit) -> Self {
+        Self { cursor, entries: Vec::new(), more: false, limit, bytes: 0 }
+    }
+
+    /// About the size of its JSON.
+    pub fn bytes(&self) -> usize {
+        self.entries.iter().map(size).sum()
+    }
+
+    /// Keeps the entries that fit in `bytes`, and always the first.
+    pub fn shorten(&mut self, bytes: usize) {
+        let mut shorter = Self::new(self.cursor, PageLimit { bytes, ..self.limit });
+        let all_fit = self.entries.drain(..).all(|entry| shorter.offer(entry));
+        *self = Self { more: self.more || !all_fit, ..shorter };
+    }
+
+    /// Returns false if the page has no room.
+    pub(super) fn offer(&mut self, entry: Listed) -> bool {
+        self.bytes += size(&entry);
+        let is_full = self.entries.len() == self.limit.events || self.bytes > self.limit.bytes;
+        self.more = is_full && !self.entries.is_empty();
+        if !self.more {
+            self.entries.push(entry);
+        }
+        !self.more
+    }
+}
+
+fn size((channel, key, value): &Listed) -> usize {
+    channel.as_str().len()
+        + key.as_str().len()
+        + value.len()
+        + r#"{"channel":"","key":"","value":},"#.len()
+}
