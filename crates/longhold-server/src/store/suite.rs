@@ -7,7 +7,10 @@ use longhold_protocol::{Cursor, ExpiryReason};
 use super::memory::MemoryStore;
 use super::sqlite::SqliteStore;
 use super::*;
-use crate::testing::{HOUR, START_MS, append, decode, event, interest, keyed, numbers, up_to};
+use crate::state::{self, Action, Write};
+use crate::testing::{
+    self, HOUR, START_MS, append, decode, event, interest, keyed, numbers, state_name, up_to,
+};
 
 macro_rules! for_each_store {
     ($($case:ident),+ $(,)?) => {$(
@@ -37,6 +40,9 @@ for_each_store!(
     trimming_by_size_keeps_the_newest_in_bounded_steps,
     foreign_cursors_are_unknown,
     a_view_ends_at_the_head,
+    writes_in_one_group_see_each_other_and_share_the_order_of_events,
+    state_is_listed_in_order_from_any_point,
+    keys_fall_due_in_order_and_outlive_their_events,
     a_view_gives_the_size_of_what_is_kept,
     the_latest_revocation_is_kept_until_its_cutoff,
 );
@@ -285,4 +291,73 @@ async fn the_latest_revocation_is_kept_until_its_cutoff(store: &dyn Store) {
     assert_eq!(kept().await, all);
     store.revoke(all[2].clone(), 3).await.unwrap();
     assert_eq!(kept().await, all[1..]);
+}
+
+async fn writes_in_one_group_see_each_other_and_share_the_order_of_events(store: &dyn Store) {
+    use state::Outcome::{Absent, Changed, Created, Deleted, Unchanged};
+    let name = || state_name("t", "c", "k");
+    let set = |value| Change::from(testing::put(name(), value, None));
+    let delete = || Change::from(Write { action: Action::Delete, ..Write::lapse(name()) });
+    let publish = append("t", [event("c", 0)]).into();
+    let group = vec![set(1), set(1), delete(), delete(), set(2), set(3), publish];
+    let commit = store.append(group, START_MS).await.unwrap();
+    let id = |index: usize| commit.records[index].id();
+    let expected =
+        [Created(id(0)), Unchanged(id(0)), Deleted(id(1)), Absent, Created(id(2)), Changed(id(3))];
+    assert_eq!(commit.outcomes[..6], expected.map(Outcome::State));
+    let Lookup { entry, head } = store.look_up(name()).await.unwrap();
+    assert_eq!(
+        (entry.as_ref().map(|it| (it.value.get(), it.version)), head),
+        (Some(("3", id(3))), 5)
+    );
+    let kept = store.view(0, usize::MAX).await.unwrap().records;
+    assert_eq!(kept[3].state(), Some((name(), Some(&b"3"[..]))));
+}
+
+async fn state_is_listed_in_order_from_any_point(store: &dyn Store) {
+    let channels = ["a", "a!", "a:1", "a:é", "b", "ba", "c"];
+    let names = channels.iter().flat_map(|it| ["k", "é"].map(|key| (*it, key)));
+    for (tenant, (channel, key)) in
+        names.clone().flat_map(|name| ["s", "t", "u"].map(|it| (it, name)))
+    {
+        let write = testing::put(state_name(tenant, channel, key), format!("{tenant:?}"), None);
+        store.append(vec![write.into()], START_MS).await.unwrap();
+    }
+    for (patterns, limit) in
+        ["*", "b,a:*", "a,ba*,x", "a*,c"].into_iter().flat_map(|it| [(it, 1), (it, 3)])
+    {
+        let mut query =
+            ListQuery { interest: interest("t", patterns), resume: None, limit: up_to(limit) };
+        let mut listed = Vec::new();
+        loop {
+            let Listing { cursor, entries, more, .. } = store.list(query.clone()).await.unwrap();
+            query.resume =
+                entries.last().map(|(channel, key, _)| (cursor, channel.clone(), key.clone()));
+            listed.extend(
+                entries.iter().map(|(channel, key, value)| format!("{channel} {key} {value}")),
+            );
+            if !more {
+                break;
+            }
+        }
+        let wanted = names.clone().filter(|(channel, _)| query.interest.channels.matches(channel));
+        assert_eq!(
+            listed,
+            wanted.map(|(channel, key)| format!("{channel} {key} \"t\"")).collect::<Vec<_>>()
+        );
+    }
+}
+
+async fn keys_fall_due_in_order_and_outlive_their_events(store: &dyn Store) {
+    let name = |key| state_name("t", "c", key);
+    let timed = [("a", Some(30)), ("b", Some(20)), ("c", Some(10)), ("c", None), ("d", Some(31))];
+    let writes = timed.map(|(key, ttl_ms)| testing::put(name(key), 1, ttl_ms).into());
+    store.append(writes.into(), START_MS).await.unwrap();
+    trim(store, START_MS, HOUR, 0).await;
+    assert_eq!(store.due(START_MS + 30).await.unwrap(), [name("b"), name("a")]);
+
+    let lapses = ["b", "d"].map(|key| Write::lapse(name(key)).into());
+    assert_eq!(store.append(lapses.into(), START_MS + 30).await.unwrap().records.len(), 1);
+    assert_eq!(store.due(START_MS + 31).await.unwrap(), [name("a"), name("d")]);
+    assert!(store.look_up(name("c")).await.unwrap().entry.is_some());
 }

@@ -16,7 +16,7 @@ pub use keys::{Issuer, key_set};
 
 use crate::Settings;
 use crate::clock::Clock;
-use crate::state::Name;
+use crate::state::{Action, Name, Quota, Terms, Totals, Write};
 use crate::store::{Append, ChannelSet, IdempotencyKey, Interest, PageLimit, Record};
 
 pub const START_MS: u64 = 1_800_000_000_000;
@@ -47,6 +47,13 @@ pub fn raw(json: impl ToString) -> Box<RawValue> {
 pub fn state_name(tenant: &str, channel: &str, key: &str) -> Name {
     let (tenant, channel) = (tenant.parse().unwrap(), channel.parse().unwrap());
     Name { tenant, channel, key: key.parse().unwrap() }
+}
+
+pub fn put(name: Name, value: impl ToString, ttl_ms: Option<u64>) -> Write {
+    let quota =
+        Quota { value_bytes: usize::MAX, tenant: Totals { keys: u64::MAX, bytes: u64::MAX } };
+    let terms = Terms { ttl_ms, lease_ms: None, is_final: false, quota };
+    Write { action: Action::Put(raw(value), terms), ..Write::lapse(name) }
 }
 
 pub fn event(channel: &str, data: impl ToString) -> NewEvent {

@@ -17,6 +17,12 @@ const LINES: &[(&str, &str)] = &[
     ("GET /v1/events?after=garbage", ""),
     ("GET /v1/events?channel=quiet&wait=1&empty=204", ""),
     ("OPTIONS /v1/poll", ""),
+    ("GET /v1/channels/a/state/k", ""),
+    ("GET /v1/channels/a/state/none?wait=1", ""),
+    ("GET /v1/snapshot", ""),
+    // These two change nothing.
+    ("PUT /v1/channels/a/state/k", "1"),
+    ("DELETE /v1/channels/a/state/none", ""),
     ("GET /v1/events?channel=a#channel=b", ""),
     ("GET /v1/events?channel=b:é&x={|}", ""),
     ("GET /v1/events??", ""),
@@ -50,6 +56,7 @@ const HEADERS: &[&str] = &[
     "X-Long-Poll-Timeout: 0.1",
     "Authorization: Bearer other",
     "Cookie: é",
+    "If-None-Match: *",
     "Origin: https://app.example",
     "Origin: https://other.example",
     "Access-Control-Request-Method: POST",
@@ -102,9 +109,11 @@ impl Sent {
         ];
         lines.extend(self.headers.iter().map(|header| (*header).into()));
         lines.extend(self.has_token.then(|| format!("Authorization: Bearer {token}")));
+        let count = |name| lines.iter().filter(|line| line.starts_with(name)).count();
+        let is_signed_in = self.has_token && count("Authorization") == 1 && count("Origin") < 2;
         match self.framing {
             // hyper leaves a body that no route reads to chance, so those have none.
-            0 if self.has_token && length > 0 && version == "1.1" => {
+            0 if is_signed_in && length > 0 && version == "1.1" => {
                 lines.push("Transfer-Encoding: chunked".into());
                 body = format!("{length:x}\r\n{body}\r\n0\r\n\r\n");
             }
@@ -144,6 +153,7 @@ async fn compare(requests: &[Sent], cuts: &[Index]) {
     )
     .await;
     rig.call("POST /v1/channels/a/events", "Idempotency-Key: k\r\n", "{\"data\":0}").await;
+    rig.put("/v1/channels/a/state/k", 1).await;
     for (channel, data) in [("b:é", "1"), ("large", &"7".repeat(70_000)), ("a", "2")] {
         rig.publish(channel, data).await;
     }

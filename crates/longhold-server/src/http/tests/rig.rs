@@ -17,7 +17,7 @@ use crate::clock::{Clock, millis};
 use crate::engine::Engine;
 use crate::http::connection::{self, Server};
 use crate::store::memory::MemoryStore;
-use crate::store::{Revocation, RevokedBy};
+use crate::store::{Revocation, RevokedBy, Store};
 use crate::telemetry::{Probe, Usage};
 use crate::testing::{FaultyStore, START_MS, event, settings, until};
 use crate::{Gateway, Settings};
@@ -25,6 +25,7 @@ use crate::{Gateway, Settings};
 pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
 pub const START_S: u64 = START_MS / 1000;
 pub const PUBLISH: &str = "POST /v1/channels/a/events";
+pub const JOB: &str = "/v1/channels/jobs/state/42";
 /// Headers that leave a request on the lean path, and that send it to hyper.
 pub const BOTH_PATHS: [&str; 2] = ["", "Upgrade: h2c\r\n"];
 pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 7));
@@ -81,8 +82,17 @@ impl Rig {
     }
 
     pub async fn on(settings: Settings, clock: Clock, probe: Probe) -> Self {
+        Self::around(Arc::new(MemoryStore::new().unwrap()), settings, clock, probe).await
+    }
+
+    pub async fn around(
+        store: Arc<dyn Store>,
+        settings: Settings,
+        clock: Clock,
+        probe: Probe,
+    ) -> Self {
         settings.check().unwrap();
-        let store = FaultyStore::around(Arc::new(MemoryStore::new().unwrap()));
+        let store = FaultyStore::around(store);
         let engine = Arc::new(Engine::on(store.clone(), settings, clock, probe).await.unwrap());
         let (server, _) = Server::public(Arc::clone(&engine));
         let token = granting(json!({"subscribe": ["*"], "publish": ["*"]}));
@@ -129,6 +139,12 @@ impl Rig {
         let (engine, tenant) = (&self.gateway.engine, Tenant::default());
         let (claim, time_ms) = (RevokedBy::User, engine.clock.now_ms());
         engine.revoke(Revocation { tenant, claim, value: user.into(), time_ms }).await.unwrap();
+    }
+
+    /// Returns the value's version.
+    pub async fn put(&self, target: &str, value: impl ToString) -> Cursor {
+        let answer = self.call(&format!("PUT {target}"), "", value.to_string()).await;
+        answer.json()["id"].as_str().expect(&answer.body).parse().unwrap()
     }
 
     pub async fn get(&self, target: &str) -> Answer {
