@@ -2,7 +2,7 @@
 
 mod mock;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use longhold_client::protocol::{After, Cursor, ErrorCode, NewEvent};
 use longhold_client::{Client, Error};
@@ -110,4 +110,19 @@ async fn a_path_prefix_is_kept() {
             ["POST /app/live/v1/events", "GET /app/live/v1/cursor", "POST /app/live/v1/poll"]
         );
     }
+}
+
+#[tokio::test]
+async fn a_watcher_does_not_spin_when_a_proxy_drops_the_etag() {
+    // Without a tag to send back, each held read is answered at once.
+    let mock = Mock::answering([1, 1, 1, 2].map(|value| Json(200, json!(value)))).await;
+    let client = Client::new(&mock.url).unwrap();
+    let mut watcher = client.watch("c".parse().unwrap(), "k".parse().unwrap());
+    assert_eq!(watcher.next_value().await.unwrap().unwrap().get(), "1");
+    let began = Instant::now();
+
+    assert_eq!(watcher.next_value().await.unwrap().unwrap().get(), "2");
+
+    assert_eq!(mock.requests().len(), 4);
+    assert!(began.elapsed() >= Duration::from_secs(2), "each repeat should earn a second's pause");
 }
