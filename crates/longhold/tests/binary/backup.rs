@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::api::data_of;
+use crate::support::api::{JOB, data_of, send};
 use crate::support::gateway::Gateway;
 use crate::support::process::run;
 use crate::support::tools;
@@ -33,10 +33,7 @@ fn restore_a_copy_made_by(copy: impl FnOnce(&mut Gateway)) {
     copy(&mut gateway);
     let lost = gateway.api.publish("c", r#""lost""#);
 
-    gateway.kill();
-    fs::remove_dir_all(gateway.data()).unwrap();
-    fs::rename(gateway.home().join("copy"), gateway.data()).unwrap();
-    gateway.start_again();
+    restore_the_copy(&mut gateway);
 
     // The token is the old one, so the secret was restored too.
     let api = &gateway.api;
@@ -47,6 +44,30 @@ fn restore_a_copy_made_by(copy: impl FnOnce(&mut Gateway)) {
     }
     api.poll(&format!("after={lost}")).assert_expired("unknown_log");
     assert_eq!(data_of(&api.events_after(&before)), ["2", "3", "4", "5"]);
+}
+
+fn restore_the_copy(gateway: &mut Gateway) {
+    gateway.kill();
+    fs::remove_dir_all(gateway.data()).unwrap();
+    fs::rename(gateway.home().join("copy"), gateway.data()).unwrap();
+    gateway.start_again();
+}
+
+#[test]
+fn a_backup_holds_state_and_the_tags_that_it_lost_match_nothing() {
+    let mut gateway = Gateway::start();
+    let kept = gateway.api.set(JOB, 1);
+    run(&mut gateway.command(&["backup", "copy"])).succeeds();
+    let lost = gateway.api.set(JOB, 2);
+
+    restore_the_copy(&mut gateway);
+
+    let api = &gateway.api;
+    let restored = send(api.get(JOB));
+    assert_eq!((&*restored.body, restored.etag()), ("1", kept));
+    // This write has the lost one's place in the log.
+    api.set(JOB, 3);
+    assert_eq!(send(api.get(JOB).header("If-None-Match", lost)).json(200), 3);
 }
 
 #[test]

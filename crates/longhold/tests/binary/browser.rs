@@ -24,10 +24,6 @@ fn publish_and_read(gateway: &Gateway) -> String {
     )
 }
 
-fn with_cookies_from(origin: &str) -> Setup {
-    Setup::new().set("cors.origins", origin).set("auth.cookie", "session")
-}
-
 #[test]
 fn without_auth_a_page_can_neither_publish_nor_read() {
     let gateway = Setup::new().no_auth().start();
@@ -46,7 +42,7 @@ fn without_auth_a_page_can_neither_publish_nor_read() {
 #[test]
 fn only_a_listed_origin_can_use_the_users_cookie() {
     let (listed, unlisted) = (Site::new(), Site::new());
-    let gateway = with_cookies_from(&listed.origin).start();
+    let gateway = Setup::new().with_cookies_from(&listed.origin).start();
     let token = gateway.api.token.as_ref().unwrap();
     let script = format!(r#"document.cookie = "session={token}"; {}"#, publish_and_read(&gateway));
 
@@ -85,7 +81,10 @@ fn fifty_polls_with_a_moving_cursor_need_one_preflight() {
 #[test]
 fn a_page_can_read_our_headers_and_errors() {
     let site = Site::new();
-    let setup = with_cookies_from(&site.origin).for_parking().set("limits.waiters_per_user", "1");
+    let setup = Setup::new()
+        .with_cookies_from(&site.origin)
+        .for_parking()
+        .set("limits.waiters_per_user", "1");
     let gateway = setup.start();
     let [ann, bob] = ["ann", "bob"].map(|user| gateway.api_with_token(&["--sub", user]));
     gateway.api.publish("c", "1");

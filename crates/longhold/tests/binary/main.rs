@@ -24,6 +24,8 @@ mod restart;
 mod revocation;
 mod serve;
 mod settings;
+mod state_durability;
+mod state_proxied;
 mod support;
 mod tail;
 mod tls;

@@ -2,7 +2,7 @@
 
 use crate::support::api::{HOLD_HEADER, Page, data_of, send};
 use crate::support::gateway::Setup;
-use crate::support::nginx::{HTTP_1_0, KEEP_ALIVE, Nginx};
+use crate::support::nginx::{GZIP, HTTP_1_0, KEEP_ALIVE, Nginx};
 use crate::support::process::run;
 use crate::support::{assert_contains, assert_lacks, tools};
 
@@ -32,8 +32,7 @@ fn polls_work_through_a_keep_alive_upstream() {
 fn follow_through_nginx(directives: &str) {
     let gateway = Setup::new().for_parking().start();
     let hiding = format!("{directives} proxy_hide_header ETag; proxy_hide_header {HOLD_HEADER};");
-    let compressing = "gzip on; gzip_types application/json; gzip_min_length 0;";
-    let nginx = Nginx::in_front_of(&gateway, &(hiding + compressing));
+    let nginx = Nginx::in_front_of(&gateway, &(hiding + GZIP));
     assert!(gateway.api.poll("").headers.contains_key(HOLD_HEADER), "there is nothing to strip");
     for data in ["1", "2", "3"] {
         nginx.api.publish("c", data);

@@ -12,6 +12,8 @@ use serde_json::value::RawValue;
 use super::DEADLINE;
 
 pub const HOLD_HEADER: &str = "x-long-poll-timeout-ms";
+/// The state of key `42` in channel `exports`.
+pub const JOB: &str = "/v1/channels/exports/state/42";
 
 #[derive(Clone)]
 pub struct Api {
@@ -68,6 +70,36 @@ impl Api {
 
     pub fn post(&self, path: &str, body: impl Into<String>) -> RequestBuilder {
         self.signed(self.http.post(format!("{}{path}", self.url)).body(body.into()))
+    }
+
+    pub fn put(&self, path: &str, body: impl ToString) -> RequestBuilder {
+        self.signed(self.http.put(format!("{}{path}", self.url)).body(body.to_string()))
+    }
+
+    pub fn patch(&self, path: &str, body: impl ToString) -> RequestBuilder {
+        self.signed(self.http.patch(format!("{}{path}", self.url)).body(body.to_string()))
+    }
+
+    pub fn delete(&self, path: &str) -> RequestBuilder {
+        self.signed(self.http.delete(format!("{}{path}", self.url)))
+    }
+
+    /// Puts a value of state, and returns its `ETag`.
+    #[track_caller]
+    pub fn set(&self, path: &str, value: impl ToString) -> String {
+        let reply = send(self.put(path, value));
+        assert!(matches!(reply.status, 200 | 201), "{reply:?}");
+        reply.etag()
+    }
+
+    #[track_caller]
+    pub fn value(&self, path: &str) -> Value {
+        send(self.get(path)).json(200)
+    }
+
+    #[track_caller]
+    pub fn ticket(&self) -> String {
+        send(self.post("/v1/tickets", "")).json(201)["ticket"].as_str().unwrap().into()
     }
 
     pub fn try_publish(&self, channel: &str, data: &str) -> Reply {
@@ -174,6 +206,11 @@ impl Reply {
     pub fn page(&self) -> Page {
         assert_eq!(self.status, 200, "{}", self.body);
         serde_json::from_str(&self.body).unwrap()
+    }
+
+    #[track_caller]
+    pub fn etag(&self) -> String {
+        self.headers["etag"].to_str().unwrap().into()
     }
 
     #[track_caller]

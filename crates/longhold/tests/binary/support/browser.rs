@@ -21,6 +21,12 @@ pub struct Site {
     listener: TcpListener,
 }
 
+pub struct Tab {
+    browser: Process,
+    paths: mpsc::Receiver<String>,
+    _profile: TempDir,
+}
+
 impl Site {
     pub fn new() -> Self {
         let listener = TcpListener::bind(ANY_PORT).unwrap();
@@ -30,21 +36,33 @@ impl Site {
     /// Runs the body of an async function in a page, and returns its result.
     #[track_caller]
     pub fn run(self, script: &str) -> Value {
+        self.open(script).next_report()
+    }
+
+    /// The same without waiting. The script may `await report(value)` before it returns.
+    pub fn open(self, script: &str) -> Tab {
         let page = format!(
             r#"<script type="module">
-            const result = await (async () => {{ {script} }})().catch((error) => `threw ${{error}}`);
-            fetch(`/report?json=${{encodeURIComponent(JSON.stringify(result))}}`);
+            const report = (value) => fetch(`/report?json=${{encodeURIComponent(JSON.stringify(value))}}`);
+            report(await (async () => {{ {script} }})().catch((error) => `threw ${{error}}`));
             </script>"#
         );
         let paths = serve_page(self.listener, page);
         let profile = TempDir::new().unwrap();
-        let mut browser = Process::start_group(&mut chromium(profile.path(), &self.origin));
+        let browser = Process::start_group(&mut chromium(profile.path(), &self.origin));
+        Tab { browser, paths, _profile: profile }
+    }
+}
+
+impl Tab {
+    #[track_caller]
+    pub fn next_report(&mut self) -> Value {
         let mut report = None;
-        browser.wait_until("the page reports", |_| {
-            report = paths.try_iter().find(|path| path.starts_with("/report"));
+        self.browser.wait_until("the page reports", |_| {
+            report = self.paths.try_iter().find(|path| path.starts_with("/report"));
             report.is_some()
         });
-        let url = Url::parse(&(self.origin + &report.unwrap())).unwrap();
+        let url = Url::parse(&format!("http://localhost{}", report.unwrap())).unwrap();
         serde_json::from_str(&url.query_pairs().next().unwrap().1).unwrap()
     }
 }
@@ -52,7 +70,8 @@ impl Site {
 /// Serves `page` at every path, and returns the paths that are asked for.
 fn serve_page(listener: TcpListener, page: String) -> mpsc::Receiver<String> {
     let (paths, receiver) = mpsc::channel();
-    let head = "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n";
+    let head =
+        "HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nConnection: close\r\n\r\n";
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
             let (paths, reply) = (paths.clone(), format!("{head}{page}"));

@@ -89,6 +89,15 @@ impl Setup {
         self.set("pressure.strain_delay", "0s")
     }
 
+    /// As `docs/operations.md` has it behind nginx.
+    pub fn proxied(self) -> Self {
+        self.set("server.prefix", "/live").set("server.trusted_proxies", "127.0.0.1")
+    }
+
+    pub fn with_cookies_from(self, origin: &str) -> Self {
+        self.set("cors.origins", origin).set("auth.cookie", "session")
+    }
+
     pub fn tls(self, certificate: &Certificate) -> Self {
         certificate.install(self.home());
         self.set("tls.certificate", certificate::CHAIN_FILE).set("tls.key", certificate::KEY_FILE)
@@ -220,6 +229,13 @@ impl Gateway {
         (self.process, _) = self.setup.serve(&self.address);
         self.api = self.api.reconnected();
         self.admin.take();
+    }
+
+    pub fn terminate_and_restart(&mut self) {
+        self.keep_port();
+        self.process.terminate();
+        self.process.finish().succeeds();
+        self.start_again();
     }
 
     pub fn kill_and_restart(&mut self) {

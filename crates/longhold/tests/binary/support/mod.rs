@@ -10,6 +10,7 @@ pub mod nginx;
 pub mod process;
 pub mod readme;
 pub mod spread;
+pub mod streams;
 pub mod tools;
 
 use std::net::SocketAddr;

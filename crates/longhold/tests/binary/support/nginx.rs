@@ -13,16 +13,35 @@ use super::{reserve_port, tools};
 
 pub const HTTP_1_0: &str = "proxy_http_version 1.0;";
 pub const KEEP_ALIVE: &str = r#"proxy_http_version 1.1; proxy_set_header Connection "";"#;
+pub const GZIP: &str = "gzip on; gzip_types application/json; gzip_min_length 0;";
 
 pub struct Nginx {
     pub address: String,
     /// Under the gateway's prefix.
     pub api: Api,
-    _process: Process,
+    pub process: Process,
     folder: TempDir,
 }
 
+/// The lines of `docs/operations.md`, for a gateway that is [`super::gateway::Setup::proxied`].
+pub fn documented_directives() -> String {
+    let forwarding = r#"proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+                        proxy_set_header X-Forwarded-Host $http_host;
+                        proxy_set_header X-Forwarded-Prefix "";"#;
+    format!(
+        "{KEEP_ALIVE} {forwarding}
+         location /live/v1/socket {{
+             proxy_pass http://gateway; {forwarding}
+             proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
+         }}"
+    )
+}
+
 impl Nginx {
+    pub fn as_documented(gateway: &Gateway) -> Self {
+        Self::in_front_of(gateway, &documented_directives())
+    }
+
     /// `directives` go in the one `location`.
     pub fn in_front_of(gateway: &Gateway, directives: &str) -> Self {
         // nginx cannot pick a port.
@@ -51,7 +70,7 @@ impl Nginx {
         process.wait_until("nginx listens", |_| TcpStream::connect(address).is_ok());
         let address = address.to_string();
         let api = Api::new(&gateway.api.url.replace(upstream, &address), gateway.api.token.clone());
-        Self { address, api, _process: process, folder }
+        Self { address, api, process, folder }
     }
 
     pub fn api_at_root(&self) -> Api {
