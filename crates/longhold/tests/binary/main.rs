@@ -30,3 +30,4 @@ mod support;
 mod tail;
 mod tls;
 mod token;
+mod watch;
