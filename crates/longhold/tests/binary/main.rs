@@ -4,14 +4,17 @@
 
 mod backup;
 mod browser;
+mod browser_socket;
 mod crowds;
 mod data_folder;
 mod dead_peer;
 mod descriptors;
 mod drain;
 mod durability;
+mod event_source;
 mod first_run;
 mod full_disk;
+mod hopping;
 mod http2;
 mod logs;
 mod metrics;
