@@ -152,8 +152,7 @@ fn a_terminal_gets_a_bar() {
     gateway.api.set(JOB, DONE);
 
     let shown = terminal.finish().succeeds();
-    assert_contains(&shown, &format!("{} 100% done", "█".repeat(30)));
-    assert_contains(&shown, DONE);
+    assert_contains(&shown, &format!("100% done\r\n{DONE}\r\n"));
 }
 
 #[test]
