@@ -28,7 +28,7 @@ impl Stack {
         let setup = setup.proxied().with_cookies_from(&site.origin);
         let setup = setup.set("drain.delay_min", "200ms").set("drain.delay_max", "300ms");
         // No heartbeat will push an event out of a buffer.
-        let gateway = setup.set("stream.heartbeat", "10m").set("drain.linger", "0s").start();
+        let gateway = setup.set("stream.heartbeat", "2m").set("drain.linger", "0s").start();
         Self { nginx: Nginx::as_documented(&gateway), gateway }
     }
 

@@ -6,6 +6,7 @@ mod backup;
 mod browser;
 mod browser_socket;
 mod crowds;
+mod curl_stream;
 mod data_folder;
 mod dead_peer;
 mod descriptors;
