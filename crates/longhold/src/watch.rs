@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use longhold_protocol::{Access, Channel, JobStatus, Key};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -56,7 +56,7 @@ async fn follow(args: &Args) -> anyhow::Result<Box<RawValue>> {
     let mut access = Access::default();
     access.subscribe.push(args.channel.clone().into());
     let style = ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?;
-    let bar = ProgressBar::new(100).with_style(style).with_finish(ProgressFinish::Abandon);
+    let bar = ProgressBar::new(100).with_style(style);
     let mut watcher = args.remote.client(access)?.watch(args.channel.clone(), args.key.clone());
     let (mut has_begun, mut shown) = (false, String::new());
     loop {
@@ -77,28 +77,31 @@ async fn follow(args: &Args) -> anyhow::Result<Box<RawValue>> {
             (if status == JobStatus::Done { Some(100) } else { percent(&job) }, text(&job));
         // Where there is no terminal to draw on, each change gets a line.
         let line = percent.map_or(text.clone(), |percent| format!("{percent:>3}% {text}"));
+        let has_ended = matches!(status, JobStatus::Done | JobStatus::Failed)
+            || (status == JobStatus::Stalled && args.fail_on_stall);
+        if has_ended {
+            bar.finish_and_clear();
+            note(&line);
+            return Ok(value);
+        }
         if bar.is_hidden() && line != shown {
             note(&line);
         }
         shown = line;
         bar.set_position(percent.unwrap_or(bar.position()));
         bar.set_message(text);
-        match status {
-            JobStatus::Done | JobStatus::Failed => return Ok(value),
-            JobStatus::Stalled if args.fail_on_stall => return Ok(value),
-            _ => {}
-        }
     }
 }
 
-/// `progress` is out of `total`, or else out of 100. A number between 0 and 1 is a fraction.
+/// `progress` is out of `total`, or else out of 100. A decimal up to 1.0 is a fraction.
 fn percent(job: &Value) -> Option<u64> {
     let number = |value: &Value| {
         value.as_f64().or_else(|| value.as_str()?.trim().trim_end_matches('%').parse().ok())
     };
     let progress = number(&job["progress"])?;
     let total = number(&job["total"]).filter(|total| *total > 0.0);
-    let total = total.unwrap_or(if progress < 1.0 { 1.0 } else { 100.0 });
+    let total =
+        total.unwrap_or(if job["progress"].is_f64() && progress <= 1.0 { 1.0 } else { 100.0 });
     Some(((100.0 * progress / total + 1e-9) as u64).min(100))
 }
 
@@ -127,6 +130,10 @@ mod tests {
         ] {
             assert_eq!(percent(&job), Some(57), "{job}");
         }
+        assert_eq!(
+            [json!(1), json!(1.0)].map(|it| percent(&json!({"progress": it}))),
+            [Some(1), Some(100)]
+        );
         let odd = [json!({"progress": 900}), json!({"progress": -1}), json!([1])];
         assert_eq!(odd.map(|job| percent(&job)), [Some(100), Some(0), None]);
     }

@@ -22,6 +22,8 @@ const IDLE_CLOSED_PER_PAUSE: usize = 32;
 /// The most that the kernel's queue holds.
 const QUEUED_MAX: usize = 65_535;
 const KEEPALIVE_PROBES: u32 = 3;
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES_MAX: u32 = 128 << 10;
 
 /// Serves until `stop` ends, and then until the open requests are answered.
 pub async fn serve(
@@ -99,6 +101,9 @@ fn tune(socket: &TcpStream, server: &settings::Server) -> io::Result<()> {
     // No probes are sent while data is unacknowledged, which Linux would retry for 15 minutes.
     #[cfg(target_os = "linux")]
     SockRef::from(socket).set_tcp_user_timeout(Some(2 * quiet))?;
+    // Or a writer is woken only once megabytes have drained, and a slow reader seems stopped.
+    #[cfg(target_os = "linux")]
+    SockRef::from(socket).set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
     Ok(())
 }
 
@@ -115,4 +120,22 @@ async fn secure(
         return Err(io::Error::other("the peer spoke plain HTTP"));
     }
     Ok(Box::new(acceptor.accept(socket).await?))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn little_piles_up_in_the_kernel_for_a_peer_that_reads_nothing() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (socket, _) = listener.accept().await.unwrap();
+        tune(&socket, &crate::Settings::default().server).unwrap();
+        let mut socket = socket.into_std().unwrap();
+        let taken: usize = std::iter::from_fn(|| socket.write(&[0; 16 << 10]).ok()).sum();
+        assert!((1..1 << 20).contains(&taken), "{taken}");
+    }
 }

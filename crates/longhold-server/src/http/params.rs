@@ -91,7 +91,17 @@ impl Params {
     /// From a WebSocket's message.
     pub fn of_subscription(fields: Vec<Field>, limits: &Limits) -> Result<Self, ApiError> {
         let mut params = Self { channels_max: limits.channels_per_poll, ..Self::default() };
-        params.read_fields(fields, &[CHANNEL, CHANNELS, AFTER]).map(|()| params)
+        let names = &[CHANNEL, CHANNELS, AFTER];
+        // A message needs no cache buster, and one with no channels would get them all.
+        if let Some((other, _)) =
+            fields.iter().find(|(it, _)| query::find(it, names).is_ok_and(|it| it.is_none()))
+        {
+            return Err(bad_request(format!(
+                "unknown field {}; send `channels` and `after`",
+                quoted(other)
+            )));
+        }
+        params.read_fields(fields, names).map(|()| params)
     }
 
     /// For a channel in the path.

@@ -48,6 +48,7 @@ pub struct Headers<'a> {
     /// Empty unless the peer is a trusted proxy.
     pub forwarded: Forwarded<'a>,
     pub content_encoding: Option<&'a [u8]>,
+    pub content_type: Option<&'a [u8]>,
     pub idempotency_key: Option<&'a [u8]>,
     pub if_match: Vec<&'a [u8]>,
     pub if_none_match: Vec<&'a [u8]>,
@@ -98,6 +99,7 @@ impl<'a> Headers<'a> {
             b"x-long-poll-timeout" => ("X-Long-Poll-Timeout", &mut self.long_poll_timeout),
             b"x-request-id" => return self.request_id = Some(value),
             b"user-agent" => return self.user_agent = Some(value),
+            b"content-type" => return self.content_type = Some(value),
             b"upgrade" => return self.upgrade = Some(value),
             b"sec-websocket-key" => return self.socket_key = Some(value),
             b"sec-websocket-version" => return self.socket_version = Some(value),

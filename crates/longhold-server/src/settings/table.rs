@@ -130,7 +130,7 @@ settings! { text;
         grace: Duration = seconds(1), duration(text, "1ms", "1h")?;
     }
     stream: Stream {
-        heartbeat: Duration = seconds(15), duration(text, "100ms", "1h")?;
+        heartbeat: Duration = seconds(15), duration(text, "100ms", "2m")?;
         ticket_life: Duration = seconds(60), duration(text, "1s", "10m")?;
     }
     limits: Limits {

@@ -35,7 +35,13 @@ pub fn decide(
     next_id: Cursor,
     now_ms: u64,
 ) -> Decision {
-    let now = Situation { name: &write.name, old, totals, next_id, now_ms };
+    let mut now = Situation { name: &write.name, old, totals, next_id, now_ms };
+    // A write must not inherit a ttl that has run out, only to be swept away with it.
+    let has_expired = old.is_some_and(|old| now.has_come(old.timers.expires_at_ms));
+    if has_expired && !matches!(write.action, Action::Lapse) {
+        (now.totals, now.old) = (now.totals_with(None), None);
+    }
+    let old = now.old;
     let version = old.map(|entry| entry.version);
     if write.if_match.as_ref().is_some_and(|tags| !tags.contain(version))
         || write.if_none_match.as_ref().is_some_and(|tags| tags.contain(version))
@@ -81,24 +87,29 @@ impl Situation<'_> {
             Some(ttl_ms) => (ttl_ms > 0).then(|| self.now_ms + ttl_ms),
             None => old.expires_at_ms.filter(|_| is_patch),
         };
+        // After a stall, what the worker sends again is no longer the same as the value.
+        let is_same_job = is_patch || same.is_some() || old.stalls_at_ms.is_none();
         let has_ended = matches!(JobStatus::of(&value), JobStatus::Done | JobStatus::Failed);
-        let lease_ms = (terms.lease_ms.or(old.lease_ms.filter(|_| is_patch || same.is_some())))
+        let lease_ms = (terms.lease_ms.or(old.lease_ms.filter(|_| is_same_job)))
             .filter(|lease_ms| *lease_ms > 0 && is_object(&value) && !has_ended && !terms.is_final);
         let stalls_at_ms = lease_ms.map(|lease_ms| self.now_ms + lease_ms);
         self.set(value, Timers { expires_at_ms, lease_ms, stalls_at_ms }, terms.is_final)
     }
 
     fn lapse(&self, old: &Entry) -> Decision {
-        let has_come = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= self.now_ms);
-        if has_come(old.timers.expires_at_ms) {
+        if self.has_come(old.timers.expires_at_ms) {
             self.remove()
-        } else if has_come(old.timers.stalls_at_ms) {
+        } else if self.has_come(old.timers.stalls_at_ms) {
             let stalled = serde_json::from_str(r#"{"status":"stalled"}"#).expect("this is JSON");
             let timers = Timers { stalls_at_ms: None, ..old.timers };
             self.set(merge(Some(&old.value), stalled), timers, false)
         } else {
             nothing(Outcome::Unchanged(old.version))
         }
+    }
+
+    fn has_come(&self, at_ms: Option<u64>) -> bool {
+        at_ms.is_some_and(|at_ms| at_ms <= self.now_ms)
     }
 
     fn set(&self, value: Box<RawValue>, timers: Timers, is_final: bool) -> Decision {

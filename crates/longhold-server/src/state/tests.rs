@@ -33,6 +33,8 @@ proptest! {
     #[test]
     fn merging_text_agrees_with_merging_values(mut target in value(), patch in value()) {
         let merged = merge(Some(&raw(format!("{target:#}"))), &raw(format!("{patch:#}")));
+        let compact = merge(Some(&raw(&target)), &raw(&patch));
+        prop_assert!(is_same(&merged, &compact));
         merge_parsed(&mut target, &patch);
         prop_assert_eq!(serde_json::from_str::<Value>(merged.get()).unwrap(), target);
     }

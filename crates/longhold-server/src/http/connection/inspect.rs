@@ -40,6 +40,7 @@ pub enum Inspection {
 }
 
 /// With the last two, the request is still on the wire, untouched.
+#[expect(clippy::large_enum_variant, reason = "a box would cost every poll an allocation")]
 pub enum Work {
     Call(Call, Framing),
     ForHyper { is_write: bool },

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::Method;
 use axum::http::request::Parts;
 use longhold_protocol::{ApiError, Page, Snapshot};
 use schemars::SchemaGenerator;
@@ -52,16 +53,15 @@ fn document(settings: &Settings, mount: &str) -> Value {
             author.describe(&operation);
     }
     let mut schemes = json!({"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}});
-    let mut security = vec![json!({"token": []})];
+    schemes["ticket"] = json!({"type": "apiKey", "in": "query", "name": "ticket"});
     if let Some(name) = &settings.auth.cookie {
         schemes["cookie"] = json!({"type": "apiKey", "in": "cookie", "name": name});
-        security.push(json!({"cookie": []}));
     }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "longhold", "version": env!("CARGO_PKG_VERSION")},
         "servers": [{"url": if mount.is_empty() { "/" } else { mount }}],
-        "security": security,
+        "security": author.security(),
         "paths": paths,
         "components": {"schemas": author.schemas.take_definitions(true), "securitySchemes": schemes},
     })
@@ -85,7 +85,9 @@ impl Author<'_> {
                 json!({"in": place, "name": name, "required": required, "description": meaning, "schema": schema})
             })
             .collect();
-        let refusal = json!({"description": "A refusal", "content": self.content(Content::Error)});
+        let mut refusal =
+            json!({"description": "A refusal", "content": self.content(Content::Error)});
+        refusal["headers"] = headers(&["Retry-After"]);
         let mut described = json!({
             "operationId": operation.id,
             "summary": operation.summary,
@@ -95,6 +97,7 @@ impl Author<'_> {
         for (status, meaning, content) in &operation.replies {
             let reply = &mut described["responses"][status.to_string()];
             reply["description"] = json!(meaning);
+            reply["headers"] = headers(operation.reply_headers);
             if let Some(content) = content {
                 reply["content"] = self.content(*content);
             }
@@ -102,10 +105,22 @@ impl Author<'_> {
         if let Some(body) = operation.body {
             described["requestBody"] = json!({"required": true, "content": self.content(body)});
         }
+        if operation.method == Method::PATCH {
+            described["requestBody"]["content"]["application/merge-patch+json"] =
+                json!({"schema": {}});
+        }
+        if operation.query.contains(&"ticket") {
+            described["security"] = [self.security(), vec![json!({"ticket": []})]].concat().into();
+        }
         if !operation.needs_token {
             described["security"] = json!([]);
         }
         described
+    }
+
+    fn security(&self) -> Vec<Value> {
+        let cookie = self.settings.auth.cookie.as_ref().map(|_| json!({"cookie": []}));
+        [json!({"token": []})].into_iter().chain(cookie).collect()
     }
 
     fn parameter(&self, place: &str, name: &str) -> (Value, &'static str) {
@@ -176,6 +191,10 @@ impl Author<'_> {
         };
         json!({"application/json": {"schema": schema}})
     }
+}
+
+fn headers(names: &[&str]) -> Value {
+    names.iter().map(|name| (*name, json!({"schema": {"type": "string"}}))).collect()
 }
 
 fn short_text() -> Value {

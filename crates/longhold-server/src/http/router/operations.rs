@@ -18,6 +18,8 @@ use crate::http::state::WRITE_PARAMETERS;
 const CHANNEL_EVENTS: &str = "/v1/channels/{channel}/events";
 const STATE: &str = "/v1/channels/{channel}/state/{key}";
 const HOLD_HEADERS: &[&str] = &["Last-Event-ID", "X-Long-Poll-Timeout", "Prefer"];
+const HOLD: &str = "X-Long-Poll-Timeout-Ms";
+const DELAY: &str = "Longhold-Next-Poll-Delay-Ms";
 const CONDITIONS: &[&str] = &["If-Match", "If-None-Match"];
 
 pub struct Operation {
@@ -28,6 +30,8 @@ pub struct Operation {
     pub summary: &'static str,
     pub query: Vec<&'static str>,
     pub headers: &'static [&'static str],
+    /// Those that a reply may have.
+    pub reply_headers: &'static [&'static str],
     pub body: Option<Content>,
     pub replies: Vec<(u16, &'static str, Option<Content>)>,
     pub needs_token: bool,
@@ -49,6 +53,7 @@ fn operation<T: 'static>(
         summary,
         query,
         headers: &[],
+        reply_headers: &[],
         body: None,
         replies,
         needs_token: true,
@@ -65,6 +70,10 @@ impl Operation {
 
     fn headers(self, headers: &'static [&'static str]) -> Self {
         Self { headers, ..self }
+    }
+
+    fn reply_headers(self, reply_headers: &'static [&'static str]) -> Self {
+        Self { reply_headers, ..self }
     }
 
     fn body(self, body: Content) -> Self {
@@ -87,6 +96,7 @@ impl Operation {
 
     fn pages(self) -> Self {
         self.headers(HOLD_HEADERS)
+            .reply_headers(&[HOLD, DELAY, "Longhold-Cursor"])
             .reply(200, "Events, or none once the hold has ended", Content::Page)
             .reply(204, "With empty=204: no events. The cursor is in Longhold-Cursor", None)
     }
@@ -94,6 +104,7 @@ impl Operation {
     fn writes_state(self) -> Self {
         self.query(WRITE_PARAMETERS)
             .headers(CONDITIONS)
+            .reply_headers(&["ETag"])
             .body(Content::AnyJson)
             .reply(200, "The key had a value", Content::Written)
             .reply(201, "The key is new", Content::Written)
@@ -158,6 +169,7 @@ fn for_state() -> Vec<Operation> {
         call("getState", (Method::GET, STATE), "Read a key, or wait for it to change")
             .query(names_for(Route::ReadState { channel: "", key: "" }))
             .headers(CONDITIONS)
+            .reply_headers(&["ETag", HOLD, DELAY])
             .reply(200, "The bare value, with its ETag", Content::AnyJson)
             .reply(304, "It still has that ETag", None),
         call("putState", (Method::PUT, STATE), "Set a key").writes_state(),

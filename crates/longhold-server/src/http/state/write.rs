@@ -15,7 +15,7 @@ use crate::http::reply::{Kind, Reply};
 use crate::http::request::{Request, unescape};
 use crate::intake::{self, bad_request, too_large};
 use crate::settings::{Limits, parse_flag};
-use crate::state::{Action, Outcome, Quota, Terms, Totals, Write};
+use crate::state::{Action, Outcome, Quota, Tags, Terms, Totals, Write};
 
 const TIMER_MAX: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -71,6 +71,11 @@ impl StateWrite {
         };
         let if_match = tags::read("If-Match", &request.headers.if_match)?;
         let if_none_match = tags::read("If-None-Match", &request.headers.if_none_match)?;
+        if if_none_match == Some(Tags::OneOf(Vec::new())) {
+            return Err(bad_request(
+                "If-None-Match would guard nothing; send a bare *, or an ETag",
+            ));
+        }
         Ok(Self(Write { name, action, if_match, if_none_match }))
     }
 
@@ -94,10 +99,13 @@ fn value(request: &Request, limits: &Limits) -> Result<Box<RawValue>, ApiError> 
 
 fn patch(request: &Request, limits: &Limits) -> Result<Box<RawValue>, ApiError> {
     let patch = value(request, limits)?;
-    // By the standard this would replace the value, but it is far more likely a JSON Patch.
-    if patch.get().starts_with('[') {
+    // By the standard this replaces the value. But unless the caller names the standard, it is
+    // far more likely a JSON Patch, or JSON that was encoded twice.
+    let kind = request.headers.content_type.unwrap_or_default().to_ascii_lowercase();
+    if !patch.get().starts_with('{') && !kind.starts_with(b"application/merge-patch+json") {
         return Err(bad_request(
-            "PATCH takes a merge patch, an object of the fields to change; use PUT for an array",
+            "PATCH takes a merge patch, an object of the fields to change; \
+             use PUT to replace the whole value",
         ));
     }
     Ok(patch)

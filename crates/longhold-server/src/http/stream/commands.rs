@@ -26,7 +26,10 @@ pub async fn obey(bytes: &[u8], feed: &mut Feed, engine: &Engine) -> (String, Op
     };
     let reference = take(&mut fields, "ref");
     if reference.is_some_and(|it| it.get().len() > REF_BYTES_MAX) {
-        return (refusal(&bad_request("`ref` is over 255 bytes; use a number"), None), None);
+        return (
+            refusal(&bad_request("`ref` is over 255 bytes of JSON; use a number"), None),
+            None,
+        );
     }
     match carry_out(fields, feed, engine).await {
         Ok((reply, first)) => (with_reference(reply, reference), first),

@@ -19,7 +19,8 @@ use crate::store::{Interest, PageLimit, Record, Scan};
 
 /// All that one stream ever holds, unless a single event is larger.
 const PAGE: PageLimit = PageLimit { events: 1000, bytes: 64 << 10 };
-const HEARTBEAT_MAX: Duration = Duration::from_secs(3600);
+/// Heartbeats are also how a dead peer is found.
+const HEARTBEAT_MAX: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Feed {
@@ -27,9 +28,10 @@ pub struct Feed {
     /// As the caller named them. None means all that the grants allow.
     wanted: Vec<Pattern>,
     interest: Interest,
-    after: After,
+    pub after: After,
     heartbeat: Duration,
-    next_beat: Instant,
+    /// `None` until the first, which is due as soon as the feed has caught up.
+    next_beat: Option<Instant>,
     mount: String,
 }
 
@@ -52,7 +54,7 @@ impl Feed {
     ) -> Result<Self, ApiError> {
         let (interest, heartbeat) =
             (grants.interest(wanted.clone())?, heartbeat.min(HEARTBEAT_MAX));
-        Ok(Self { grants, wanted, interest, after, heartbeat, next_beat: Instant::now(), mount })
+        Ok(Self { grants, wanted, interest, after, heartbeat, next_beat: None, mount })
     }
 
     /// Goes on from `after`, or else from where this feed is.
@@ -94,15 +96,15 @@ impl Feed {
                 biased;
                 at = reader.woken() => woken_at = Some(at),
                 found = &mut interruption => cause = Some(found),
-                () = sleep_until(self.next_beat.min(token_ends)) => {}
+                () = sleep_until(self.next_beat.map_or(token_ends, |at| at.min(token_ends))) => {}
             }
         };
         drop(reader);
         if let Some(woken_at) = woken_at.filter(|_| !batch.records.is_empty()) {
             engine.telemetry.delivered(woken_at.elapsed());
         }
-        if batch.is_beat || !batch.records.is_empty() {
-            self.next_beat = Instant::now() + self.heartbeat;
+        if batch.is_beat || (self.next_beat.is_some() && !batch.records.is_empty()) {
+            self.next_beat = Some(Instant::now() + self.heartbeat);
         }
         self.after = batch.cursor.into();
         Ok((batch, cause))
@@ -121,7 +123,8 @@ impl Feed {
         if engine.is_draining() {
             return Err(engine.drained());
         }
-        let is_beat = page.scan.records.is_empty() && Instant::now() >= self.next_beat;
+        let is_beat = page.scan.records.is_empty()
+            && self.next_beat.map_or(!page.more, |at| Instant::now() >= at);
         let Scan { records, after, through: cursor } = page.scan;
         Ok((Batch { records, after, cursor, is_beat }, page.more))
     }

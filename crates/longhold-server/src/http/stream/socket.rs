@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use longhold_protocol::{ApiError, ErrorCode};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -11,6 +12,8 @@ use tokio::time::{Instant, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
@@ -145,7 +148,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<'_, S> {
                 // Events are not kept waiting while the command is carried out.
                 self.flush().await?;
                 let (reply, first) = commands::obey(&text, feed, self.engine).await;
-                self.send(reply.into()).await?;
+                self.send_text(reply).await?;
                 if let Some(batch) = first {
                     self.send_batch(batch).await?;
                 }
@@ -157,7 +160,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<'_, S> {
     async fn send_batch(&mut self, batch: Batch) -> Result<(), End> {
         for record in &batch.records {
             let event = String::from_utf8_lossy(record.json());
-            self.send(format!(r#"{{"op":"event","event":{event}}}"#).into()).await?;
+            self.send_text(format!(r#"{{"op":"event","event":{event}}}"#)).await?;
         }
         if batch.is_beat {
             let patience = self.engine.settings.server.write_timeout;
@@ -170,9 +173,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<'_, S> {
             let (cursor, now_ms) = (batch.cursor, self.engine.clock.now_ms());
             let beat =
                 format!(r#"{{"op":"heartbeat","cursor":"{cursor}","server_time_ms":{now_ms}}}"#);
-            self.send(beat.into()).await?;
+            self.send_text(beat).await?;
             self.send(Message::Ping(Default::default())).await?;
             self.pings_unanswered += 1;
+        }
+        Ok(())
+    }
+
+    /// In fragments if it is long, so that the write buffer stays small.
+    async fn send_text(&mut self, text: String) -> Result<(), End> {
+        let (mut rest, mut kind) = (Bytes::from(text), Data::Text);
+        while !rest.is_empty() {
+            let fragment = rest.split_to(rest.len().min(WRITE_BUFFER_BYTES));
+            let kind = OpCode::Data(std::mem::replace(&mut kind, Data::Continue));
+            self.send(Message::Frame(Frame::message(fragment, kind, rest.is_empty()))).await?;
         }
         Ok(())
     }
@@ -188,7 +202,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<'_, S> {
     async fn part(&mut self, end: End) {
         let mut frame = None;
         if let End::Fault(error, code) = end {
-            if self.send(commands::refusal(&error, None).into()).await.is_err() {
+            if self.send_text(commands::refusal(&error, None)).await.is_err() {
                 return;
             }
             frame = Some(CloseFrame { code: code.into(), reason: Default::default() });

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use axum::http::StatusCode;
-use longhold_protocol::{ApiError, ErrorCode};
+use longhold_protocol::{After, ApiError, ErrorCode};
 
 use super::feed::{Batch, Feed};
 use super::{Opening, Session, open};
@@ -50,10 +50,15 @@ impl Stream {
                     Err(error) => error,
                 };
                 session.end(Some(&error));
-                farewell(&error, false, engine)
+                // Or a stream that was refused at `now` would come back to a later now.
+                let id = match feed.after {
+                    After::Cursor(cursor) => format!("id: {cursor}\n"),
+                    _ => String::new(),
+                };
+                id + &farewell(&error, false, engine)
             }
         };
-        sink.send(text).await
+        sink.send(text.into()).await
     }
 }
 
@@ -93,7 +98,7 @@ fn write(batch: Batch, now_ms: u64, out: &mut Vec<u8>) {
 }
 
 /// `EventSource` comes back by itself. Where that cannot help, it should not do so often.
-fn farewell(error: &ApiError, is_refused: bool, engine: &Engine) -> Vec<u8> {
+fn farewell(error: &ApiError, is_refused: bool, engine: &Engine) -> String {
     let pressure = &engine.settings.pressure;
     let window = match error.code {
         ErrorCode::TokenExpired | ErrorCode::TokenRevoked if !is_refused => retry::SOON,
@@ -101,5 +106,5 @@ fn farewell(error: &ApiError, is_refused: bool, engine: &Engine) -> Vec<u8> {
     };
     let pause_ms = error.retry_after_ms.unwrap_or(millis(retry::spread(window, fastrand::f64())));
     let data = serde_json::to_string(error).expect("an error is plain strings and numbers");
-    format!("retry: {pause_ms}\nevent: error\ndata: {data}\n\n").into()
+    format!("retry: {pause_ms}\nevent: error\ndata: {data}\n\n")
 }

@@ -7,11 +7,12 @@ use tokio::time::sleep;
 
 use super::rig::{JOB, Rig};
 
+const MERGE_PATCH: &str = "Content-Type: application/merge-patch+json\r\n";
 const RUNNING: &str = r#"{"status":"running","progress":63}"#;
 const STALLED: &str = r#"{"status":"stalled","progress":63}"#;
 
 async fn write(rig: &Rig, method: &str, query: &str, body: &str) -> u16 {
-    rig.call(&format!("{method} {JOB}?{query}"), "", body).await.status
+    rig.call(&format!("{method} {JOB}?{query}"), MERGE_PATCH, body).await.status
 }
 
 /// Empty if there is none.
@@ -38,8 +39,19 @@ async fn a_dead_workers_job_stalls_once_and_can_go_on() {
     let told = rig.get(&format!("/v1/events?after={head}")).await.data();
     assert_eq!(told, json!([{"key": "42", "value": {"status": "stalled", "progress": 63}}]));
 
-    write(&rig, "PATCH", "", r#"{"status":"running"}"#).await;
-    assert_eq!([value_after(&rig, 9).await, value_after(&rig, 2).await], [RUNNING, STALLED]);
+    for (method, body) in [("PATCH", r#"{"status":"running"}"#), ("PUT", RUNNING)] {
+        write(&rig, method, "", body).await;
+        assert_eq!([value_after(&rig, 9).await, value_after(&rig, 2).await], [RUNNING, STALLED]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_just_after_a_ttl_has_run_out_starts_afresh() {
+    let rig = Rig::new(&[("limits.state_keys", "1")]).await;
+    write(&rig, "PUT", "ttl=0.01&final=true", r#"{"old":1}"#).await;
+    sleep(Duration::from_millis(20)).await;
+    assert_eq!(write(&rig, "PATCH", "", r#"{"new":1}"#).await, 201);
+    assert_eq!(value_after(&rig, 5).await, r#"{"new":1}"#);
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,7 +106,7 @@ async fn a_final_value_stays_until_it_is_deleted_or_expires() {
     write(&rig, "PUT", "", "1").await;
     assert_eq!(write(&rig, "PUT", "final=true&ttl=10", "1").await, 200);
     for method in ["PUT", "PATCH"] {
-        rig.call(&format!("{method} {JOB}"), "", "2").await.assert_error(
+        rig.call(&format!("{method} {JOB}"), "", "{}").await.assert_error(
             409,
             "state_final",
             "final",

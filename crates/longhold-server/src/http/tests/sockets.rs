@@ -122,6 +122,7 @@ async fn a_refused_command_changes_nothing() {
     for (mut command, code) in [
         (json!({"op": "subscribe", "channels": ["c"]}), "forbidden"),
         (json!({"op": "subscribe", "channels": []}), "bad_channel"),
+        (json!({"op": "subscribe", "topics": ["b"]}), "bad_request"),
         (json!({"op": "subscribe", "chanels": ["b"]}), "bad_request"),
         (json!({"op": "subscribe", "channels": ["b"], "after": foreign}), "cursor_expired"),
         (json!({"op": "publish", "channel": "b", "data": 1}), "forbidden"),
@@ -245,9 +246,10 @@ async fn it_works_inside_an_applications_own_server() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let io = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     tokio::spawn(axum::serve(listener, rig.gateway.router::<()>()).into_future());
-    rig.publish("a", 1).await;
+    let in_fragments = json!("é🦀".repeat(9999));
+    rig.publish("a", &in_fragments).await;
     let mut client = Client::over(io, &rig, "", &[]).await.unwrap();
-    assert_eq!(client.next_data().await, 1);
+    assert!(client.next_data().await == in_fragments && client.next().await["op"] == "heartbeat");
     assert_eq!(
         client.ask(json!({"op": "publish", "channel": "a", "data": 2})).await["op"],
         "published"

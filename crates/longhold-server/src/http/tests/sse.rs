@@ -63,10 +63,7 @@ impl Source {
         while message.name == "heartbeat" {
             message = self.next().await.unwrap();
         }
-        assert_eq!(
-            (&*message.name, &message.data["error"], &*message.id),
-            ("error", &json!(code), "")
-        );
+        assert_eq!((&*message.name, &message.data["error"]), ("error", &json!(code)));
         assert!(self.next().await.is_none());
         message
     }
@@ -86,6 +83,7 @@ async fn events_come_at_once_with_their_ids_and_line_breaks_stay_data() {
         assert_eq!((&*message.name, &message.id, &message.data["id"]), ("", &id, &json!(id)));
         assert_eq!(message.data["data"], serde_json::from_str::<Value>(awkward).unwrap());
         assert!(message.retry_ms.is_some());
+        assert_eq!(source.next().await.unwrap().name, "heartbeat", "it has caught up");
 
         rig.publish("b", 1).await;
         rig.publish("a", 2).await;
@@ -134,7 +132,8 @@ async fn what_a_client_can_get_over_is_told_in_the_stream() {
 
         rig.token = as_user("ann");
         let mut source = Source::open(&rig, "", way).await;
-        let shed = Source::open(&rig, "", way).await.ends_with("overloaded").await;
+        let shed = Source::open(&rig, "after=now", way).await.ends_with("overloaded").await;
+        assert_eq!(shed.id, rig.gateway.cursor().to_string());
         assert_eq!(json!(shed.retry_ms), shed.data["retry_after_ms"]);
         tokio::join!(rig.revoke("ann"), rig.publish("a", 1));
         source.ends_with("token_revoked").await;

@@ -96,7 +96,7 @@ async fn a_precondition_that_fails_changes_nothing() {
     let refused = async |headers: &str| {
         let head = rig.gateway.cursor();
         for method in ["PUT", "PATCH", "DELETE"] {
-            let answer = send(&rig, method, &format!("{headers}\r\n"), "7").await;
+            let answer = send(&rig, method, &format!("{headers}\r\n"), "{}").await;
             answer.assert_error(412, "precondition_failed", "nothing was changed");
         }
         assert_eq!(rig.gateway.cursor(), head);
@@ -107,6 +107,9 @@ async fn a_precondition_that_fails_changes_nothing() {
     assert_eq!(send(&rig, "PUT", &format!("{old}\r\n"), "2").await.status, 200);
     for headers in [&old, "If-None-Match: *", "If-Match: garbage"] {
         refused(headers).await;
+    }
+    for slip in ["If-None-Match: \"*\"\r\n", "If-None-Match: true\r\n"] {
+        send(&rig, "PUT", slip, "3").await.assert_error(400, "bad_request", "a bare *");
     }
     send(&rig, "PUT", "If-Match: \r\n", "3").await.assert_error(400, "bad_request", "is empty");
     assert_eq!(send(&rig, "GET", "", "").await.body, "2");
@@ -134,6 +137,7 @@ async fn bad_writes_are_explained_and_change_nothing() {
         ("PUT", "", "", 400, "not valid JSON"),
         ("PUT", "", "{a:1}", 400, "line 1 column 2"),
         ("PATCH", "", r#"[{"op":"remove","path":"/a"}]"#, 400, "merge patch"),
+        ("PATCH", "", r#""{\"a\":1}""#, 400, "merge patch"),
         ("PUT", "?ttl=-1", "1", 400, "`ttl`"),
         ("PUT", "?ttl=1798193751", "1", 400, "seconds from now"),
         ("PUT", "?lease=5s", "{}", 400, "`lease`"),
@@ -193,7 +197,7 @@ async fn state_obeys_tenants_and_grants_from_the_cache_and_the_store() {
         assert_eq!(rig.get("/v1/snapshot").await.json()["state"], json!([]));
         rig.token = granting(json!({"subscribe": ["job*"]}));
         for method in ["PUT", "PATCH", "DELETE"] {
-            send(&rig, method, "", "2").await.assert_error(403, "forbidden", "jobs");
+            send(&rig, method, "", "{}").await.assert_error(403, "forbidden", "jobs");
         }
         assert_eq!(rig.get(JOB).await.body, "1");
     }
