@@ -169,8 +169,7 @@ impl Auth {
         credentials: &Credentials,
         grants: Option<&Grants>,
     ) -> Result<(), ApiError> {
-        let is_open_to_all = self.cors.origins.iter().any(|origin| origin == "*");
-        if is_open_to_all && is_explicit(credentials, grants) {
+        if self.cors.is_open_to_all() && is_explicit(credentials, grants) {
             return Ok(());
         }
         origin::check_own_page(credentials, &self.cors, "a WebSocket")

@@ -35,10 +35,11 @@ pub enum Permit {
 impl Permit {
     pub fn of(origin: Option<&[u8]>, cors: &Cors) -> Self {
         let Some(origin) = origin else { return Self::None };
-        let place = |wanted: &[u8]| cors.origins.iter().position(|it| it.as_bytes() == wanted);
-        match place(origin).filter(|_| origin != b"*") {
+        let place = cors.origins.iter().position(|it| it.as_bytes() == origin);
+        match place.filter(|_| origin != b"*") {
             Some(index) => Self::Listed(index as u16),
-            None => place(b"*").map_or(Self::None, |_| Self::Anyone),
+            None if cors.is_open_to_all() => Self::Anyone,
+            None => Self::None,
         }
     }
 

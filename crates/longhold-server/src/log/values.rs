@@ -58,15 +58,16 @@ impl Log {
     }
 
     pub async fn list(&self, query: ListQuery) -> Result<Listing, ApiError> {
-        self.shared.reads.admit()?;
-        self.call_to_read(self.shared.store.list(query)).await.map_err(refusal)
+        self.call_to_read(async { self.shared.store.list(query).await }).await
     }
 
     async fn call_to_read<T>(
         &self,
         call: impl Future<Output = Result<T, ReadError>>,
-    ) -> Result<T, ReadError> {
-        self.shared.reads.in_time(self.recorded(call)).await?
+    ) -> Result<T, ApiError> {
+        self.shared.reads.admit()?;
+        let answer = async { self.shared.reads.in_time(self.recorded(call)).await? };
+        answer.await.map_err(refusal)
     }
 }
 
@@ -90,9 +91,8 @@ impl Watcher<'_> {
 
     async fn read_store(&self) -> Result<Option<Value>, ApiError> {
         let (log, name) = (self.log, self.name.clone());
-        log.shared.reads.admit()?;
         let lookup = async { Ok(log.shared.store.look_up(name).await?) };
-        let lookup = log.call_to_read(lookup).await.map_err(refusal)?;
+        let lookup = log.call_to_read(lookup).await?;
         // Otherwise the next reader could be shown an older value than this one was.
         if lookup.head > log.head().position() {
             log.refresh().await?;

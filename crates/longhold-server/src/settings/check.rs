@@ -59,7 +59,7 @@ impl Settings {
 
     fn check_pairs(&self) -> Parsed<()> {
         let Self { server, tls, cors, admin, auth, limits, .. } = self;
-        let is_open_to_all = cors.origins.iter().any(|origin| origin == "*");
+        let is_open_to_all = cors.is_open_to_all();
         let faults = [
             (
                 tls.certificate.is_some() != tls.key.is_some(),

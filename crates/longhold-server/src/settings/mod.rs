@@ -44,6 +44,12 @@ impl fmt::Debug for Secret {
     }
 }
 
+impl Cors {
+    pub(crate) fn is_open_to_all(&self) -> bool {
+        self.origins.iter().any(|origin| origin == "*")
+    }
+}
+
 impl Settings {
     /// The address in `server.listen`.
     pub fn listen(&self) -> SocketAddr {

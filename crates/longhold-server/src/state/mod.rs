@@ -9,6 +9,7 @@ mod tests;
 use longhold_protocol::{Channel, Cursor, Key, NewEvent, Tenant};
 use serde_json::value::RawValue;
 
+pub use json::is_object;
 pub use rules::decide;
 
 pub const PUT_EVENT: &str = "state.put";

@@ -69,7 +69,7 @@ impl Situation<'_> {
         if terms.lease_ms > Some(0) && !is_object(&value) {
             return nothing(Outcome::LeaseNeedsObject);
         }
-        let same = self.old.filter(|old| is_same(&old.value, &value));
+        let same = self.old_if_same(&value);
         let (after, quota) = (self.totals_with(Some(&value)), terms.quota);
         // What is over a limit that was lowered can still be renewed, and made smaller.
         if same.is_none() && after.bytes > self.totals.bytes {
@@ -89,11 +89,13 @@ impl Situation<'_> {
         };
         // After a stall, what the worker sends again is no longer the same as the value.
         let is_same_job = is_patch || same.is_some() || old.stalls_at_ms.is_none();
-        let has_ended = matches!(JobStatus::of(&value), JobStatus::Done | JobStatus::Failed);
-        let lease_ms = (terms.lease_ms.or(old.lease_ms.filter(|_| is_same_job)))
-            .filter(|lease_ms| *lease_ms > 0 && is_object(&value) && !has_ended && !terms.is_final);
+        let has_ended = || matches!(JobStatus::of(&value), JobStatus::Done | JobStatus::Failed);
+        let lease_ms =
+            (terms.lease_ms.or(old.lease_ms.filter(|_| is_same_job))).filter(|lease_ms| {
+                *lease_ms > 0 && is_object(&value) && !has_ended() && !terms.is_final
+            });
         let stalls_at_ms = lease_ms.map(|lease_ms| self.now_ms + lease_ms);
-        self.set(value, Timers { expires_at_ms, lease_ms, stalls_at_ms }, terms.is_final)
+        self.set(value, same, Timers { expires_at_ms, lease_ms, stalls_at_ms }, terms.is_final)
     }
 
     fn lapse(&self, old: &Entry) -> Decision {
@@ -102,7 +104,9 @@ impl Situation<'_> {
         } else if self.has_come(old.timers.stalls_at_ms) {
             let stalled = serde_json::from_str(r#"{"status":"stalled"}"#).expect("this is JSON");
             let timers = Timers { stalls_at_ms: None, ..old.timers };
-            self.set(merge(Some(&old.value), stalled), timers, false)
+            let value = merge(Some(&old.value), stalled);
+            let same = self.old_if_same(&value);
+            self.set(value, same, timers, false)
         } else {
             nothing(Outcome::Unchanged(old.version))
         }
@@ -112,8 +116,18 @@ impl Situation<'_> {
         at_ms.is_some_and(|at_ms| at_ms <= self.now_ms)
     }
 
-    fn set(&self, value: Box<RawValue>, timers: Timers, is_final: bool) -> Decision {
-        if let Some(old) = self.old.filter(|old| is_same(&old.value, &value)) {
+    fn old_if_same(&self, value: &RawValue) -> Option<&Entry> {
+        self.old.filter(|old| is_same(&old.value, value))
+    }
+
+    fn set(
+        &self,
+        value: Box<RawValue>,
+        same: Option<&Entry>,
+        timers: Timers,
+        is_final: bool,
+    ) -> Decision {
+        if let Some(old) = same {
             let effect = ((timers, is_final) != (old.timers, old.is_final)).then(|| Effect {
                 entry: Some(Entry { timers, is_final, ..old.clone() }),
                 event: None,

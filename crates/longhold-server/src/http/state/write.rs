@@ -15,7 +15,7 @@ use crate::http::reply::{Kind, Reply};
 use crate::http::request::{Request, unescape};
 use crate::intake::{self, bad_request, too_large};
 use crate::settings::{Limits, parse_flag};
-use crate::state::{Action, Outcome, Quota, Tags, Terms, Totals, Write};
+use crate::state::{Action, Outcome, Quota, Tags, Terms, Totals, Write, is_object};
 
 const TIMER_MAX: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -102,7 +102,7 @@ fn patch(request: &Request, limits: &Limits) -> Result<Box<RawValue>, ApiError> 
     // By the standard this replaces the value. But unless the caller names the standard, it is
     // far more likely a JSON Patch, or JSON that was encoded twice.
     let kind = request.headers.content_type.unwrap_or_default().to_ascii_lowercase();
-    if !patch.get().starts_with('{') && !kind.starts_with(b"application/merge-patch+json") {
+    if !is_object(&patch) && !kind.starts_with(b"application/merge-patch+json") {
         return Err(bad_request(
             "PATCH takes a merge patch, an object of the fields to change; \
              use PUT to replace the whole value",

@@ -1,10 +1,11 @@
 //! What a client can ask for over its WebSocket. A command that is refused changes nothing.
 
-use longhold_protocol::{After, ApiError, ErrorCode, decode_text, quoted};
+use longhold_protocol::{ApiError, ErrorCode, decode_text, quoted};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::feed::{Batch, Feed};
+use super::pinned;
 use crate::auth::Credentials;
 use crate::engine::Engine;
 use crate::http::json::{self, Field};
@@ -72,10 +73,7 @@ async fn subscribe(
     engine: &Engine,
 ) -> Result<(String, Option<Batch>), ApiError> {
     let params = Params::of_subscription(fields, &engine.settings.limits)?;
-    let after = match params.after {
-        Some(After::Now) => Some(engine.log.head().into()),
-        after => after,
-    };
+    let after = params.after.map(|after| pinned(after, engine));
     let mut changed = feed.with_channels(params.channels, after)?;
     // Read before switching, so that an expired cursor leaves the old channels in place.
     let (first, _) = changed.next(engine, async {}).await?;

@@ -34,14 +34,19 @@ fn open(engine: &Engine, verdict: Verdict, asked: (Route, &Request)) -> Result<O
         verdict => verdict?,
     };
     let params = Params::read(asked.0, asked.1, &engine.settings.limits)?;
-    let after = match params.after() {
-        After::Now => engine.log.head().into(),
-        after => after,
-    };
+    let after = pinned(params.after(), engine);
     let heartbeat = params.heartbeat().unwrap_or(engine.settings.stream.heartbeat);
     let feed =
         Feed::new(grants.clone(), params.channels, after, heartbeat, asked.1.public_mount())?;
     Ok(Ok((Terms::new(engine, grants, asked, Some(Duration::ZERO)), feed)))
+}
+
+/// `now` means the time of asking, and not that of the first read.
+fn pinned(after: After, engine: &Engine) -> After {
+    match after {
+        After::Now => engine.log.head().into(),
+        after => after,
+    }
 }
 
 /// Counts a stream from its start to its end, and keeps its seat.
