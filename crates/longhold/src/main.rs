@@ -1,8 +1,12 @@
 //! The `longhold` command.
 
 mod backup;
+mod demo;
+mod doctor;
 mod lines;
 mod options;
+mod plan;
+mod proxy_config;
 mod publish;
 mod serve;
 mod tail;
@@ -19,6 +23,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Serve a page that shows live updates and their recovery
+    Demo(demo::Args),
     /// Run the gateway
     Serve(serve::Args),
     /// Publish one event, or one for each line of standard input
@@ -31,16 +37,26 @@ enum Command {
     Token(token::Args),
     /// Copy the data folder, even while a gateway is serving it
     Backup(backup::Args),
+    /// Find what cuts, buffers or caches polls on the way to a gateway
+    Doctor(doctor::Args),
+    /// Print a proxy's configuration that agrees with the gateway's settings
+    ProxyConfig(proxy_config::Args),
+    /// Check a stack of timeouts, or work out the capacity that clients need
+    Plan(plan::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Publish(args) => publish::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Watch(args) => watch::run(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
+        Command::Doctor(args) => return doctor::run(args),
+        Command::ProxyConfig(args) => proxy_config::run(args),
+        Command::Plan(args) => plan::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));

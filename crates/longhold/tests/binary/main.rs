@@ -2,6 +2,7 @@
 //!
 //! These need Linux, and the programs that `scripts/install-test-tools` installs.
 
+mod admin;
 mod backup;
 mod browser;
 mod browser_socket;
@@ -9,7 +10,9 @@ mod crowds;
 mod curl_stream;
 mod data_folder;
 mod dead_peer;
+mod demo;
 mod descriptors;
+mod doctor;
 mod drain;
 mod durability;
 mod event_source;

@@ -1,0 +1,1 @@
+//! Finds and fixes the timeouts between clients and a longhold gateway.
