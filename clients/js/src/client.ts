@@ -1,0 +1,184 @@
+import { checkChannels } from "./channels.js";
+import type { LongholdError } from "./error.js";
+import { Gateway } from "./gateway.js";
+import { Hub } from "./hub.js";
+import { randomId } from "./id.js";
+import { identity } from "./identity.js";
+import { iterate } from "./iterate.js";
+import { type Job, reportJob } from "./job.js";
+import { stringifyJson } from "./json.js";
+import { Follower } from "./subscription.js";
+import type { FollowOptions, SubscribeOptions, Subscription } from "./subscription-types.js";
+import { Tabs } from "./tabs.js";
+import { Transport } from "./transport.js";
+import type {
+  CallOptions,
+  LongholdEvent,
+  LongholdOptions,
+  NewEvent,
+  PublishOptions,
+  Snapshot,
+  StateValue,
+  WriteOptions,
+  Written,
+} from "./types.js";
+
+/** A client of one gateway, for one user. It does nothing until it is used. */
+export class Longhold {
+  readonly #gateway: Gateway;
+  readonly #tabs: Tabs;
+
+  constructor(options: LongholdOptions) {
+    const gateway = new Gateway(options);
+    this.#gateway = gateway;
+    this.#tabs = new Tabs(new Hub(new Transport(gateway, options), options.holdMs));
+    if (options.share !== false && globalThis.document) {
+      // The 1 is the version of the messages between tabs.
+      const name = `longhold 1 ${gateway.url} ${options.credentials} ${!options.bigints}`;
+      gateway.onToken = (token) => this.#tabs.shareAs(`${name} ${identity(token)}`);
+    }
+  }
+
+  /** Calls `onEvent` for each event, in order, until it is closed. */
+  subscribe<T = unknown>(options: SubscribeOptions<T>): Subscription {
+    return new Follower(this.#tabs, options);
+  }
+
+  /** The same as an iterator. The cursor moves past an event when you ask for the next. */
+  events<T = unknown>(options: FollowOptions): AsyncGenerator<LongholdEvent<T>, void> {
+    return iterate<T>((all) => this.subscribe(all), options);
+  }
+
+  /** The head of the log. Take it before reading your own data, then follow from it. */
+  async cursor({ signal }: CallOptions = {}): Promise<string> {
+    const isValid = (body: { cursor: string }) => body.cursor;
+    return (await this.#gateway.retrying({ path: "/v1/cursor", signal, isValid })).body.cursor;
+  }
+
+  /** Resolves with the event's id once it is on disk. */
+  async publish(channel: string, event: NewEvent, options: PublishOptions = {}): Promise<string> {
+    const path = `/v1/channels/${segment(channel)}/events`;
+    return this.#publish<string>(path, event, "id", options);
+  }
+
+  /** Publishes all of these or none. */
+  publishBatch(
+    events: readonly (NewEvent & { channel: string })[],
+    options: PublishOptions = {},
+  ): Promise<string[]> {
+    return this.#publish("/v1/events", { events }, "ids", options);
+  }
+
+  /** Resolves with `undefined` if there is no such key. */
+  async getState<T = unknown>(
+    channel: string,
+    key: string,
+    { signal }: CallOptions = {},
+  ): Promise<StateValue<T> | undefined> {
+    const call = { path: statePath(channel, key), signal };
+    const reply = await this.#gateway.retrying<T>(call).catch(allowMissingKey);
+    return reply && { value: reply.body, etag: reply.etag };
+  }
+
+  putState(channel: string, key: string, value: unknown, options?: WriteOptions): Promise<Written> {
+    return this.#write("PUT", channel, key, value, options);
+  }
+
+  /** Applies a merge patch, in which `null` removes a field. */
+  patchState(
+    channel: string,
+    key: string,
+    patch: object,
+    options?: WriteOptions,
+  ): Promise<Written> {
+    return this.#write("PATCH", channel, key, patch, options);
+  }
+
+  /** Resolves once the key is gone, whether or not it was there. */
+  async deleteState(
+    channel: string,
+    key: string,
+    options?: Pick<WriteOptions, "ifMatch" | "signal">,
+  ): Promise<void> {
+    await this.#write("DELETE", channel, key, undefined, options).catch(allowMissingKey);
+  }
+
+  /** All the state of these channels, and the cursor to follow from. */
+  async snapshot<T = unknown>(
+    channels: readonly string[],
+    { signal }: CallOptions = {},
+  ): Promise<Snapshot<T>> {
+    const query = new URLSearchParams({ channel: checkChannels(channels).join() });
+    const isValid = (page: Snapshot<T> & { next_page?: string }) => page.cursor && page.state;
+    const state: Snapshot<T>["state"] = [];
+    for (;;) {
+      const path = `/v1/snapshot?${query}`;
+      const { body } = await this.#gateway.retrying({ path, signal, isValid });
+      state.push(...body.state);
+      if (!body.next_page) return { state, cursor: body.cursor };
+      query.set("page", body.next_page);
+    }
+  }
+
+  /** Starts a job as `running`, and keeps its lease alive until you end it or abort. */
+  job(channel: string, key: string, { signal }: CallOptions = {}): Job {
+    return reportJob((value, options) => this.putState(channel, key, value, options), signal);
+  }
+
+  async #publish<T>(
+    path: string,
+    body: object,
+    field: string,
+    options: PublishOptions,
+  ): Promise<T> {
+    const reply = await this.#gateway.retrying<Record<string, T>>({
+      method: "POST",
+      path,
+      body: stringifyJson(body),
+      // A header takes few characters, and a key may have any.
+      headers: { "idempotency-key": encodeURI(options.idempotencyKey ?? randomId()) },
+      signal: options.signal,
+      isValid: (reply) => reply[field],
+    });
+    return reply.body[field] as T;
+  }
+
+  async #write(
+    method: string,
+    channel: string,
+    key: string,
+    value: unknown,
+    { ifMatch, ifAbsent, ttlMs, leaseMs, final, signal }: WriteOptions = {},
+  ): Promise<Written> {
+    const query = new URLSearchParams();
+    if (ttlMs !== undefined) query.set("ttl", `${ttlMs / 1000}`);
+    if (leaseMs !== undefined) query.set("lease", `${leaseMs / 1000}`);
+    if (final) query.set("final", "true");
+    const { body, etag } = await this.#gateway.retrying<Written>({
+      method,
+      path: `${statePath(channel, key)}?${query}`,
+      body: method === "DELETE" ? undefined : stringifyJson(value),
+      headers: {
+        ...(ifMatch !== undefined && { "if-match": ifMatch }),
+        ...(ifAbsent && { "if-none-match": "*" }),
+      },
+      signal,
+      isValid: (written) => written.id,
+    });
+    return { ...body, etag };
+  }
+}
+
+function statePath(channel: string, key: string): string {
+  return `/v1/channels/${segment(channel)}/state/${segment(key)}`;
+}
+
+function segment(name: string): string {
+  // A URL would resolve these to another route, however they were encoded.
+  if (/^\.{0,2}$/.test(name)) throw new TypeError(`"${name}" cannot name a channel or a key`);
+  return encodeURIComponent(name);
+}
+
+function allowMissingKey(error: LongholdError): undefined {
+  if (error?.code !== "not_found" || error.message.startsWith("there is no route")) throw error;
+}

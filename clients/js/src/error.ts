@@ -1,0 +1,24 @@
+/** A request to the gateway has failed. */
+export class LongholdError extends Error {
+  override name = "LongholdError";
+  /** The HTTP status, or 0 if no whole reply came. */
+  status = 0;
+  /** The gateway's `error`, such as `forbidden`. Absent if the reply was not the gateway's. */
+  code?: string;
+  /** Whether the same request could succeed later. */
+  retryable = true;
+  retryAfterMs = 0;
+  /** With `cursor_expired`: `retention` or `unknown_log`. */
+  reason?: string;
+  /** With `cursor_expired`: where to reload from, as an absolute URL. */
+  snapshotUrl?: string;
+  /** For a call that retries: how many requests were made. */
+  attempts = 1;
+}
+
+export function failure(
+  details: Partial<LongholdError> & { message: string },
+  options?: ErrorOptions,
+): LongholdError {
+  return Object.assign(new LongholdError(details.message, options), details);
+}

@@ -1,0 +1,133 @@
+import { Backoff } from "./backoff.js";
+import { failure, LongholdError } from "./error.js";
+import { parseJson } from "./json.js";
+import { RETRY_AFTER_MAX_MS, retryAfterMs } from "./retry-after.js";
+import type { LongholdOptions } from "./types.js";
+import { sleep, withDeadline } from "./wait.js";
+
+/** How long a reply may take beyond its hold. */
+export const MARGIN_MS = 15_000;
+/** A write may wait 20 s for the gateway's store. */
+const CALL_TIMEOUT_MS = 30_000;
+const CALL_ATTEMPTS = 8;
+
+export interface Call<T> {
+  path: string;
+  method?: string;
+  body?: string;
+  headers?: Record<string, string>;
+  signal?: AbortSignal;
+  /** Tells the gateway's reply from other JSON, such as a captive portal's. */
+  isValid?: (body: T) => unknown;
+}
+
+export interface Reply<T> {
+  body: T;
+  etag?: string;
+}
+
+interface ErrorBody {
+  error?: string;
+  message?: string;
+  reason?: string;
+  snapshot_url?: string;
+  retry_after_ms?: number;
+}
+
+/** Signs requests, and turns whatever comes back into a value or a `LongholdError`. */
+export class Gateway {
+  readonly url: string;
+  readonly parse: (text: string) => unknown;
+  /** Told each token just before it is used. */
+  onToken?: (token: string | undefined) => void;
+  readonly #options: LongholdOptions;
+  #token?: string;
+
+  constructor(options: LongholdOptions) {
+    this.#options = options;
+    this.url = `${options.url}`.trim().replace(/\/+$/, "");
+    this.parse = options.bigints ? parseJson : JSON.parse;
+    // A path is let through, because a page's code may also be run on a server.
+    if (!/^(https?:\/\/|[./]|$)/i.test(this.url)) {
+      throw new TypeError(`url must begin with https://, http:// or /, and is ${options.url}`);
+    }
+  }
+
+  async open<T>(call: Call<T>, signal: AbortSignal): Promise<Response> {
+    const { token: source, credentials, fetch: send = fetch } = this.#options;
+    const token = this.#token ?? (await (typeof source === "function" ? source() : source))?.trim();
+    this.#token = token;
+    this.onToken?.(token);
+    signal.throwIfAborted();
+
+    const { method, body } = call;
+    const headers = { ...(body && { "content-type": "application/json" }), ...call.headers };
+    const response = await send(this.url + call.path, {
+      method,
+      body,
+      headers: token ? { ...headers, authorization: `Bearer ${token}` } : headers,
+      credentials,
+      signal,
+      cache: "no-store",
+      redirect: "manual",
+    });
+    if (response.status === 401 && this.#token === token) this.#token = undefined;
+    return response;
+  }
+
+  async once<T>(call: Call<T>, timeoutMs: number): Promise<Reply<T>> {
+    try {
+      return await withDeadline(timeoutMs, call.signal, async (signal) => {
+        const response = await this.open(call, signal);
+        const text = await response.text();
+        let body: unknown;
+        try {
+          body = this.parse(text);
+        } catch {
+          // A login page or a truncated body, which is reported below.
+        }
+        const isValid = call.isValid ? body && call.isValid(body as T) : body !== undefined;
+        if (!response.ok || !isValid) throw this.#refusal(response, body ?? {});
+        return { body: body as T, etag: response.headers.get("etag") ?? undefined };
+      });
+    } catch (cause) {
+      call.signal?.throwIfAborted();
+      if (cause instanceof LongholdError) throw cause;
+      throw failure({ message: `could not reach ${this.url}: ${cause}` }, { cause });
+    }
+  }
+
+  async retrying<T>(call: Call<T>): Promise<Reply<T>> {
+    const backoff = new Backoff();
+    for (let attempts = 1; ; attempts++) {
+      try {
+        return await this.once(call, CALL_TIMEOUT_MS);
+      } catch (error) {
+        if (!(error instanceof LongholdError)) throw error;
+        error.attempts = attempts;
+        if (!error.retryable || attempts === CALL_ATTEMPTS) throw error;
+        if (backoff.renews(error)) continue;
+        await sleep(Math.max(error.retryAfterMs, backoff.next()), call.signal);
+      }
+    }
+  }
+
+  #refusal({ status, headers, url }: Response, body: ErrorBody): LongholdError {
+    const { error: code, message, reason, snapshot_url: snapshot } = body;
+    const askedMs = Math.min(body.retry_after_ms ?? 0, RETRY_AFTER_MAX_MS);
+    const details = { status, retryAfterMs: askedMs || retryAfterMs(headers) };
+    if (status < 400 || !message || typeof code !== "string" || !/^[a-z_]+$/.test(code)) {
+      const message = `HTTP ${status} from ${this.url} is not a gateway's reply; check the URL and any proxy`;
+      return failure({ ...details, message });
+    }
+    const canRenew = status === 401 && typeof this.#options.token === "function";
+    return failure({
+      ...details,
+      code,
+      message,
+      reason,
+      snapshotUrl: snapshot && (url ? new URL(snapshot, url).href : snapshot),
+      retryable: canRenew || status >= 500 || status === 408 || status === 429,
+    });
+  }
+}

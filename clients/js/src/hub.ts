@@ -1,0 +1,166 @@
+import { matches } from "./channels.js";
+import type { LongholdError } from "./error.js";
+import { Pacer } from "./pacer.js";
+import { runtime } from "./runtime.js";
+import type { Page, Query, Transport } from "./transport.js";
+import type { Undo } from "./wait.js";
+
+/** A subscription's wish for one page. It asks again when it has handled that. */
+export interface Ask {
+  reader: string;
+  /** Tells this ask from the reader's earlier ones. */
+  serial: number;
+  channels: string[];
+  after: string;
+}
+
+/** How one request has ended. A page, or an error that is not retryable, ends the ask. */
+export interface Answer {
+  page?: Page;
+  error?: LongholdError;
+  isCut?: boolean;
+  holdMs: number;
+  clockSkewMs: number;
+}
+
+export type Respond = (answer: Answer) => void;
+
+interface Waiting extends Ask {
+  respond: Respond;
+  /** Only asks of one group share a request. Those that are known to be sound have none. */
+  group?: string;
+}
+
+/** How long the next request waits for readers that are still handling the last page. */
+const GRACE_MS = 100;
+
+/**
+ * Folds asks into one request at a time, for all their channels and from the lowest cursor.
+ *
+ * It keeps no events, so a slow reader costs nothing: it falls behind in the gateway's log.
+ * A cursor is folded with others only if the gateway has just issued it. Any other might be
+ * expired, or from another log, and is first shown to the gateway in a request without a hold.
+ */
+export class Hub {
+  readonly #transport: Transport;
+  readonly #pacer: Pacer;
+  /** Oldest first. The oldest chooses the next request, so groups take turns. */
+  readonly #waiting = new Map<string, Waiting>();
+  readonly #busy = new Set<string>();
+  #graceEndsAt = 0;
+  #head?: string;
+  #request?: { controller: AbortController; isHold: boolean };
+  #cancelTimer?: Undo;
+
+  constructor(transport: Transport, holdMs?: number) {
+    this.#transport = transport;
+    this.#pacer = new Pacer(holdMs);
+  }
+
+  add(ask: Ask, respond: Respond): void {
+    const group = ask.after === this.#head ? undefined : ask.after;
+    this.#waiting.set(ask.reader, { ...ask, respond, group });
+    this.#busy.delete(ask.reader);
+    if (this.#request?.isHold) this.#abort();
+    this.#advance();
+  }
+
+  remove(reader: string): void {
+    this.#waiting.delete(reader);
+    if (!this.#waiting.size) this.#abort();
+    this.#advance();
+  }
+
+  /** Forgets every ask and any backoff. Asks that come within `gatherMs` start together. */
+  reset(gatherMs: number): void {
+    this.#waiting.clear();
+    this.#busy.clear();
+    this.#head = undefined;
+    this.#abort();
+    this.#transport.close();
+    this.#pacer.resumeIn(gatherMs);
+    this.#advance();
+  }
+
+  #abort(): void {
+    if (!this.#request) return;
+    this.#request.controller.abort();
+    this.#request = undefined;
+    this.#transport.close();
+  }
+
+  #advance(): void {
+    this.#cancelTimer?.();
+    if (this.#request || !this.#waiting.size) return;
+    const dueAt = Math.max(this.#pacer.dueAt, this.#busy.size ? this.#graceEndsAt : 0);
+    const waitMs = Math.ceil(dueAt - runtime.now());
+    if (waitMs > 0) this.#cancelTimer = runtime.timer(waitMs, () => this.#advance());
+    else void this.#send();
+  }
+
+  async #send(): Promise<void> {
+    const all = [...this.#waiting.values()];
+    const batch = all.filter((ask) => ask.group === all[0]?.group);
+    const after = batch.map((ask) => ask.after).sort()[0] as string;
+    const isHold = batch.length === all.length && !/^now$/i.test(after);
+    const channels = [...new Set(batch.flatMap((ask) => ask.channels))].sort();
+    const query = { channels, after, holdMs: isHold ? this.#pacer.holds.draw() : 0 };
+
+    const controller = new AbortController();
+    const startedAt = runtime.now();
+    this.#request = { controller, isHold };
+    this.#busy.clear();
+    const outcome = await this.#transport.read(query, controller.signal).then(
+      (page) => () => this.#deliver(batch, query, page, startedAt),
+      (error) => () => this.#fail(batch, query, error, startedAt),
+    );
+    if (controller.signal.aborted) return;
+    outcome();
+    this.#request = undefined;
+    this.#advance();
+  }
+
+  #deliver(batch: Waiting[], query: Query, page: Page, startedAt: number): void {
+    this.#pacer.succeeded(query, page, startedAt);
+    // Readers with a backlog stay in a group of their own, so they hold nobody else back.
+    this.#head = page.more ? undefined : page.next_cursor;
+    this.#graceEndsAt = runtime.now() + GRACE_MS;
+    for (const ask of batch) {
+      const events = page.events.filter(
+        ({ id, channel }) =>
+          matches(ask.channels, channel) && (ask.after === query.after || id > ask.after),
+      );
+      this.#answer(ask, { page: { ...page, events } });
+    }
+  }
+
+  #fail(batch: Waiting[], query: Query, error: LongholdError, startedAt: number): void {
+    if (error.retryable) {
+      const kind = this.#pacer.failed(query, error, startedAt);
+      // The gateway may come back with another log, so every cursor is in doubt again.
+      this.#head = undefined;
+      for (const ask of [...this.#waiting.values()]) {
+        ask.group ??= ask.after;
+        this.#answer(ask, kind === "renewal" ? {} : { error, isCut: kind === "cut" });
+      }
+    } else if (batch.length > 1) {
+      // One channel or cursor gets the whole request refused. Asking one by one finds whose.
+      for (const ask of batch) ask.group = ask.reader;
+      this.#pacer.space(startedAt);
+    } else {
+      for (const ask of batch) this.#answer(ask, { error });
+    }
+  }
+
+  #answer(ask: Waiting, outcome: Partial<Answer>): void {
+    if (this.#waiting.get(ask.reader) !== ask) return;
+    if (endsAsk(outcome)) this.#waiting.delete(ask.reader);
+    if (outcome.page) this.#busy.add(ask.reader);
+    const { holds, clockSkewMs } = this.#pacer;
+    ask.respond({ ...outcome, holdMs: holds.ms, clockSkewMs });
+  }
+}
+
+export function endsAsk({ page, error }: Partial<Answer>): boolean {
+  return page !== undefined || error?.retryable === false;
+}

@@ -1,0 +1,8 @@
+export { Longhold } from "./client.js";
+export { LongholdError } from "./error.js";
+export { type Job, type JobFields, jobHasEnded } from "./job.js";
+export { parseJson } from "./json.js";
+export { PollError, type PollOptions, poll } from "./poll.js";
+export { browserStore, type CursorStore, memoryStore } from "./stores.js";
+export type * from "./subscription-types.js";
+export type * from "./types.js";

@@ -1,0 +1,88 @@
+import { Backoff } from "./backoff.js";
+import type { LongholdError } from "./error.js";
+import { HOLD_MIN_MS, Holds } from "./holds.js";
+import { isBeyond, isCursor } from "./position.js";
+import { RETRY_AFTER_MAX_MS } from "./retry-after.js";
+import { runtime } from "./runtime.js";
+import type { Page, Query } from "./transport.js";
+
+const SPACING_MIN_MS = 250;
+const SPACING_MAX_MS = 5000;
+const SKEW_WARNING_MS = 5000;
+
+/** Decides, from how each request has ended, when the next may start and how long it may be held. */
+export class Pacer {
+  readonly holds: Holds;
+  clockSkewMs = 0;
+  #backoff = new Backoff();
+  /** The end of a wait that the gateway has asked for. */
+  #allowedAt = 0;
+  /** The end of a wait of our own. */
+  #wantedAt = 0;
+  #fruitless = 0;
+  #hasWarned = false;
+
+  constructor(holdMs?: number) {
+    this.holds = new Holds(holdMs);
+  }
+
+  get dueAt(): number {
+    return Math.max(this.#allowedAt, this.#wantedAt);
+  }
+
+  /** Replaces our own wait, but never the gateway's. */
+  resumeIn(ms: number): void {
+    this.#wantedAt = runtime.now() + ms;
+  }
+
+  succeeded({ after, holdMs }: Query, page: Page, startedAt: number): void {
+    const now = runtime.now();
+    this.#backoff = new Backoff();
+    this.#allowedAt = now + Math.min(page.next_poll_delay_ms || 0, RETRY_AFTER_MAX_MS);
+
+    const isEmpty = !page.events.length && !page.more;
+    const cameAtOnce = now - startedAt < Math.min(holdMs / 2, HOLD_MIN_MS);
+    const isStale = isEmpty
+      ? isCursor(after) && page.next_cursor < after
+      : !isBeyond(page.next_cursor, after);
+    if (isStale || (isEmpty && cameAtOnce)) {
+      this.space(startedAt);
+    } else if (holdMs) {
+      this.#fruitless = 0;
+      if (isEmpty) this.holds.whole();
+    }
+    if (!isStale && page.server_time_ms) this.#compareClocks(page.server_time_ms);
+  }
+
+  /** Keeps requests that get nowhere from becoming a spin. */
+  space(startedAt: number): void {
+    this.#wantedAt = startedAt + Math.min(SPACING_MIN_MS * 2 ** this.#fruitless++, SPACING_MAX_MS);
+  }
+
+  failed(
+    { holdMs }: Query,
+    error: LongholdError,
+    startedAt: number,
+  ): "renewal" | "cut" | "failure" {
+    if (this.#backoff.renews(error)) return "renewal";
+    const now = runtime.now();
+    this.#allowedAt = now + error.retryAfterMs;
+    this.#wantedAt = now + this.#backoff.next();
+    const lastedMs = now - startedAt;
+    if (!holdMs || error.code || lastedMs < HOLD_MIN_MS || isOffline()) return "failure";
+    this.holds.cut(Math.min(lastedMs, holdMs));
+    return "cut";
+  }
+
+  #compareClocks(serverMs: number): void {
+    this.clockSkewMs = Math.round(runtime.wallClock() - serverMs);
+    if (Math.abs(this.clockSkewMs) > SKEW_WARNING_MS && !this.#hasWarned) {
+      this.#hasWarned = true;
+      console.warn(`longhold: this clock is ${this.clockSkewMs} ms off the gateway's; set it`);
+    }
+  }
+}
+
+export function isOffline(): boolean {
+  return globalThis.navigator?.onLine === false;
+}

@@ -1,0 +1,161 @@
+"use client";
+
+import { useCallback, useEffect, useRef, useState } from "react";
+import type { Longhold } from "./client.js";
+import { LongholdError } from "./error.js";
+import { type PollOptions, poll } from "./poll.js";
+import type { Status, SubscribeOptions, Subscription } from "./subscription-types.js";
+
+export interface UsePollResult<T> {
+  /** `idle` while there is no URL. */
+  status: "idle" | "polling" | "done" | "error";
+  /** The latest value from this URL. */
+  data?: T;
+  error?: unknown;
+  /** Starts again, keeping `data`. */
+  retry(): void;
+}
+
+/** Polls `url` while the component is mounted. Options may be written inline. */
+export function usePoll<T = unknown>(
+  url: string | URL | null | undefined,
+  options: Omit<PollOptions<T>, "signal"> = {},
+): UsePollResult<T> {
+  type Progress = Omit<UsePollResult<T>, "retry"> & { href?: string; run?: number };
+  const href = url?.toString();
+  const latest = useLatest(options);
+  const [run, retry] = useRetry();
+  const [progress, setProgress] = useState<Progress>({ status: "idle" });
+  const { interval, hold, pauseOnBlur } = options;
+
+  useEffect(() => {
+    if (!href) return;
+    const controller = new AbortController();
+    const { signal } = controller;
+    const show = (change: Progress) => {
+      if (signal.aborted) return;
+      setProgress((old) => ({
+        data: old.href === href ? old.data : undefined,
+        href,
+        run,
+        ...change,
+      }));
+    };
+    poll<T>(href, {
+      ...latest.current,
+      interval,
+      hold,
+      pauseOnBlur,
+      signal,
+      headers() {
+        const { headers = {} } = latest.current;
+        return typeof headers === "function" ? headers() : headers;
+      },
+      isDone: (value) => latest.current.isDone?.(value) ?? false,
+      onUpdate(data) {
+        show({ status: "polling", data });
+        return latest.current.onUpdate?.(data);
+      },
+    }).then(
+      (data) => show({ status: "done", data }),
+      (error) => show({ status: "error", error }),
+    );
+    return () => controller.abort();
+  }, [href, run, interval, hold, pauseOnBlur, latest]);
+
+  // Derived, so that not even one render shows another URL's result.
+  if (!href) return { status: "idle", retry };
+  if (progress.href !== href) return { status: "polling", retry };
+  if (progress.run !== run) return { status: "polling", data: progress.data, retry };
+  return { status: progress.status, data: progress.data, error: progress.error, retry };
+}
+
+export interface UseEventsResult {
+  /** `idle` while there is no client, or no channel. */
+  state: Status["state"] | "idle";
+  error?: unknown;
+  /** Starts again after an error has stopped the subscription, from its cursor. */
+  retry(): void;
+}
+
+/**
+ * Subscribes while the component is mounted. Options may be written inline.
+ *
+ * New channels go on from the present cursor. A new client or a new `after` starts afresh.
+ */
+export function useEvents<T = unknown>(
+  client: Longhold | null | undefined,
+  options: Omit<SubscribeOptions<T>, "signal">,
+): UseEventsResult {
+  const { after, background } = options;
+  const channelList = JSON.stringify(options.channels);
+  const isActive = Boolean(client) && options.channels.length > 0;
+  const latest = useLatest(options);
+  const [run, retry] = useRetry();
+  const [shown, setShown] = useState<Omit<UseEventsResult, "retry">>({ state: "connecting" });
+  const last = useRef<{ client: Longhold; after?: string; subscription: Subscription }>(undefined);
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: a new `run` is the request to restart
+  useEffect(() => {
+    if (!client || !isActive) return;
+    const controller = new AbortController();
+    const { signal } = controller;
+    const previous = last.current?.subscription;
+    const resumes = last.current?.client === client && last.current.after === after;
+    const { store, channels } = latest.current;
+    const subscription = client.subscribe<T>({
+      channels,
+      after,
+      background,
+      signal,
+      store: {
+        async load() {
+          // Its handler may still be at work on an event, which must not be handled twice.
+          if (resumes) await previous?.done.catch(() => {});
+          return (resumes && previous?.status.cursor) || store?.load();
+        },
+        save: (cursor) => store?.save(cursor),
+      },
+      onEvent: (event) => latest.current.onEvent(event),
+      get onResync() {
+        return latest.current.onResync;
+      },
+      onError(error, status) {
+        if (latest.current.onError) latest.current.onError(error, status);
+        else if (status.state === "stopped" || !(error instanceof LongholdError))
+          console.error(error);
+      },
+      onStatus(status) {
+        if (signal.aborted) return;
+        const { state, error } = status;
+        // Counters change with every event, and are not worth a render.
+        setShown((old) => (old.state === state && old.error === error ? old : { state, error }));
+        latest.current.onStatus?.(status);
+      },
+    });
+    last.current = { client, after, subscription };
+    return () => controller.abort();
+  }, [client, isActive, after, background, run, latest]);
+
+  useEffect(() => {
+    const subscription = last.current?.subscription;
+    if (!isActive || !subscription) return;
+    if (subscription.status.state === "stopped") retry();
+    else subscription.setChannels(JSON.parse(channelList));
+  }, [channelList, isActive, retry]);
+
+  return isActive ? { ...shown, retry } : { state: "idle", retry };
+}
+
+function useLatest<T>(value: T): { readonly current: T } {
+  const ref = useRef(value);
+  useEffect(() => {
+    ref.current = value;
+  });
+  return ref;
+}
+
+function useRetry(): [number, () => void] {
+  const [run, setRun] = useState(0);
+  return [run, useCallback(() => setRun((old) => old + 1), [])];
+}

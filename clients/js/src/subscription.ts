@@ -1,0 +1,209 @@
+import { Backoff } from "./backoff.js";
+import { checkChannels } from "./channels.js";
+import type { LongholdError } from "./error.js";
+import { type Answer, endsAsk } from "./hub.js";
+import { randomId } from "./id.js";
+import { isOffline } from "./pacer.js";
+import { isBeyond, isCursor } from "./position.js";
+import type { Status, SubscribeOptions, Subscription } from "./subscription-types.js";
+import type { Tabs } from "./tabs.js";
+import type { Page } from "./transport.js";
+import type { LongholdEvent } from "./types.js";
+import { listen, sleep, waitFor } from "./wait.js";
+
+/** One subscription's loop: ask for a page, handle its events, move the cursor. */
+export class Follower<T> implements Subscription {
+  status: Status = {
+    state: "connecting",
+    holdMs: 0,
+    clockSkewMs: 0,
+    requests: 0,
+    events: 0,
+    timeouts: 0,
+    failures: 0,
+    cuts: 0,
+    repeats: 0,
+    resyncs: 0,
+  };
+  readonly done: Promise<void>;
+  readonly #tabs: Tabs;
+  readonly #options: SubscribeOptions<T>;
+  readonly #controller = new AbortController();
+  readonly #signal = this.#controller.signal;
+  readonly #reader = randomId();
+  #serial = 0;
+  #channels: string[];
+  #after = "start";
+  #withdraw?: () => void;
+
+  constructor(tabs: Tabs, options: SubscribeOptions<T>) {
+    if (typeof options.onEvent !== "function") throw new TypeError("onEvent must be a function");
+    this.#tabs = tabs;
+    this.#options = options;
+    this.#channels = checkChannels(options.channels);
+    this.done = this.#run();
+    // With nobody to tell, the error stays an unhandled rejection, which is hard to miss.
+    if (options.onError) this.done.catch(() => {});
+  }
+
+  setChannels(channels: readonly string[]): void {
+    this.#channels = checkChannels(channels);
+    this.#withdraw?.();
+  }
+
+  close(): void {
+    this.#controller.abort();
+  }
+
+  async #run(): Promise<void> {
+    const { signal, store, after } = this.#options;
+    const undos = [this.#tabs.enter(), listen(signal, "abort", () => this.close())];
+    if (signal?.aborted) this.close();
+    try {
+      // No callback runs before `subscribe` has returned.
+      await undefined;
+      await this.#persevere("retrying", async () => {
+        this.#after = (await store?.load())?.trim() || after?.trim() || "start";
+      });
+      this.#update({ cursor: isCursor(this.#after) ? this.#after : undefined });
+      await this.#follow();
+    } catch (error) {
+      if (this.#signal.aborted) return this.#update({ state: "stopped", error: undefined });
+      this.#report(error, "stopped");
+      throw error;
+    } finally {
+      for (const undo of undos) undo();
+    }
+  }
+
+  async #follow(): Promise<never> {
+    let expiries: Backoff | undefined;
+    for (;;) {
+      await this.#untilWanted();
+      const channels = this.#channels;
+      const { page, error } = await this.#ask();
+      if (page) {
+        expiries = undefined;
+        await this.#handle(page, channels);
+      } else if (error) {
+        const { onResync } = this.#options;
+        if (error.status !== 410 || !onResync) throw error;
+        this.#update({ state: "stale", error });
+        // A resync whose cursor has also expired must not become a spin.
+        await sleep(expiries?.next() ?? 0, this.#signal);
+        expiries ??= new Backoff();
+        await this.#resync(onResync, error);
+      }
+    }
+  }
+
+  async #untilWanted(): Promise<void> {
+    const page: Document | undefined = globalThis.document;
+    if (this.#options.background === false && page?.hidden) {
+      await waitFor(this.#signal, (resolve) => [listen(page, "visibilitychange", resolve)]);
+    }
+  }
+
+  /** Gives neither a page nor an error if the channels have changed meanwhile. */
+  #ask(): Promise<Partial<Answer>> {
+    const ask = {
+      reader: this.#reader,
+      serial: ++this.#serial,
+      channels: this.#channels,
+      after: this.#after,
+    };
+    return waitFor<Partial<Answer>>(this.#signal, (resolve) => {
+      this.#withdraw = () => resolve({});
+      const respond = (answer: Answer) => {
+        this.#count(answer);
+        if (endsAsk(answer)) resolve(answer);
+        else if (answer.error) this.#report(answer.error, isOffline() ? "offline" : "retrying");
+      };
+      return [this.#tabs.ask(ask, respond)];
+    });
+  }
+
+  async #handle(page: Page, channels: string[]): Promise<void> {
+    // Once the channels have changed, the rest of the page says nothing about the new ones.
+    const isCurrent = () => channels === this.#channels;
+    // "Live" promises that nothing from here on is missed, so `now` is pinned first.
+    if (page.events.length) this.#update({ state: "live", error: undefined });
+    for (const event of page.events) {
+      if (!isCurrent()) return;
+      if (!isBeyond(event.id, this.#after)) {
+        this.#update({ repeats: this.status.repeats + 1 });
+        continue;
+      }
+      await this.#persevere("retrying", async () => {
+        await this.#options.onEvent(event as LongholdEvent<T>);
+        await this.#moveTo(event.id);
+      });
+      this.#update({ state: "live", error: undefined, events: this.status.events + 1 });
+    }
+    if (isCurrent() && isBeyond(page.next_cursor, this.#after)) {
+      await this.#persevere("retrying", () => this.#moveTo(page.next_cursor));
+    }
+    this.#update({ state: "live", error: undefined });
+  }
+
+  async #resync(onResync: (error: LongholdError) => unknown, error: LongholdError): Promise<void> {
+    await this.#persevere("stale", async () => {
+      const cursor = await onResync(error);
+      if (typeof cursor !== "string" || !cursor) {
+        throw new TypeError("onResync must return the cursor to resume from");
+      }
+      await this.#moveTo(cursor);
+    });
+    this.#update({ state: "live", error: undefined, resyncs: this.status.resyncs + 1 });
+  }
+
+  async #moveTo(cursor: string): Promise<void> {
+    await this.#options.store?.save(cursor);
+    this.#after = cursor;
+    this.status = { ...this.status, cursor };
+  }
+
+  /** Runs the application's code until it succeeds. */
+  async #persevere(state: Status["state"], step: () => Promise<void>): Promise<void> {
+    const backoff = new Backoff();
+    for (;;) {
+      this.#signal.throwIfAborted();
+      try {
+        return await step();
+      } catch (error) {
+        this.#signal.throwIfAborted();
+        if (!this.#options.onError) console.error(error);
+        this.#report(error, state);
+        await sleep(backoff.next(), this.#signal);
+      }
+    }
+  }
+
+  #count({ page, error, isCut, holdMs, clockSkewMs }: Answer): void {
+    const status = { ...this.status, holdMs, clockSkewMs };
+    status.requests++;
+    if (page?.timeout) status.timeouts++;
+    if (error) status.failures++;
+    if (isCut) status.cuts++;
+    this.status = status;
+  }
+
+  #report(error: unknown, state: Status["state"]): void {
+    this.#update({ state, error });
+    shielded(() => this.#options.onError?.(error, this.status));
+  }
+
+  #update(change: Partial<Status>): void {
+    this.status = { ...this.status, ...change };
+    shielded(() => this.#options.onStatus?.(this.status));
+  }
+}
+
+/** A fault in an observer must not stop a loop that other subscriptions rely on. */
+function shielded(observe: () => void): void {
+  try {
+    observe();
+  } catch (error) {
+    console.error(error);
+  }
+}

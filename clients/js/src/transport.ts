@@ -1,0 +1,120 @@
+import { type Gateway, MARGIN_MS } from "./gateway.js";
+import type { LongholdEvent, LongholdOptions } from "./types.js";
+import { withDeadline } from "./wait.js";
+
+export interface Page {
+  events: LongholdEvent[];
+  next_cursor: string;
+  more?: boolean;
+  timeout?: boolean;
+  server_time_ms?: number;
+  next_poll_delay_ms?: number;
+}
+
+export interface Query {
+  channels: string[];
+  after: string;
+  holdMs: number;
+}
+
+/** A stream speaks at once, so this much silence means that something is buffering it. */
+const FIRST_FRAME_MS = 3000;
+const STREAM_HEARTBEAT_MAX_MS = 15_000;
+
+interface Stream {
+  pages: AsyncGenerator<Page, undefined>;
+  controller: AbortController;
+  /** The query that its next page answers. Empty until it has given a page. */
+  answers: string;
+}
+
+/** Gets one page at a time: by a long poll, or from a stream that stays open between pages. */
+export class Transport {
+  readonly #gateway: Gateway;
+  readonly #heartbeatMs?: number;
+  #triesStream: boolean;
+  #stream?: Stream;
+
+  constructor(gateway: Gateway, options: LongholdOptions) {
+    this.#gateway = gateway;
+    this.#heartbeatMs = options.heartbeatMs;
+    this.#triesStream = options.transport === "auto";
+  }
+
+  async read(query: Query, signal: AbortSignal): Promise<Page> {
+    const { channels, after, holdMs } = query;
+    const streamed = this.#triesStream && holdMs && (await this.#readStream(query, signal));
+    if (streamed) return streamed;
+    signal.throwIfAborted();
+    this.close();
+
+    const heartbeat = this.#heartbeatMs ? this.#heartbeatMs / 1000 : undefined;
+    const body = JSON.stringify({ channels, after, wait: holdMs / 1000, heartbeat });
+    const call = { method: "POST", path: "/v1/poll", body, signal, isValid: isPage };
+    return (await this.#gateway.once(call, holdMs + MARGIN_MS)).body;
+  }
+
+  close(): void {
+    this.#stream?.controller.abort();
+    this.#stream = undefined;
+  }
+
+  /** Gives nothing if the stream fails in any way. The poll that follows will learn why. */
+  async #readStream(query: Query, signal: AbortSignal): Promise<Page | undefined> {
+    const keyFor = (after: string) => `${after} ${query.channels}`;
+    if (this.#stream?.answers !== keyFor(query.after)) this.close();
+    if (!this.#stream) {
+      const controller = new AbortController();
+      this.#stream = { controller, pages: this.#pages(query, controller.signal), answers: "" };
+    }
+    const stream = this.#stream;
+    const patienceMs = stream.answers ? STREAM_HEARTBEAT_MAX_MS + MARGIN_MS : FIRST_FRAME_MS;
+    // A stream that ends or breaks may work next time. One that is silent will not.
+    const next = () => stream.pages.next().catch(() => undefined);
+    try {
+      const page = (await withDeadline(patienceMs, signal, next))?.value;
+      if (page) stream.answers = keyFor(page.next_cursor);
+      return page;
+    } catch {
+      if (!signal.aborted && !stream.answers) this.#triesStream = false;
+    }
+  }
+
+  async *#pages(query: Query, signal: AbortSignal): AsyncGenerator<Page, undefined> {
+    const parameters = new URLSearchParams({
+      channel: query.channels.join(),
+      after: query.after,
+      heartbeat: `${Math.min(this.#heartbeatMs || query.holdMs, STREAM_HEARTBEAT_MAX_MS) / 1000}`,
+    });
+    const response = await this.#gateway.open({ path: `/v1/stream?${parameters}` }, signal);
+    const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+    let unread = "";
+    while (response.ok && reader) {
+      const { done, value } = await reader.read();
+      if (done) return;
+      const frames = (unread + value).split("\n\n");
+      unread = frames.pop() ?? "";
+      const page: Page = { events: [], next_cursor: "" };
+      for (const frame of frames) {
+        const lines = frame.split("\n").filter((line) => line.startsWith("data:"));
+        if (!lines.length) continue;
+        const data = this.#gateway.parse(lines.map((line) => line.slice(5)).join("\n")) as Frame;
+        if (data.id) page.events.push(data);
+        page.next_cursor = data.id ?? data.cursor ?? page.next_cursor;
+        page.server_time_ms = data.server_time_ms;
+      }
+      page.timeout = !page.events.length;
+      if (page.next_cursor) yield page;
+    }
+  }
+}
+
+/** An event or a heartbeat. An error has neither `id` nor `cursor`, and the stream ends after it. */
+type Frame = LongholdEvent & { cursor?: string; server_time_ms?: number };
+
+function isPage({ events, next_cursor: cursor }: Page): boolean {
+  const hasId = (event?: LongholdEvent) => typeof event?.id === "string";
+  return (
+    typeof cursor === "string" && cursor !== "" && Array.isArray(events) && events.every(hasId)
+  );
+}
