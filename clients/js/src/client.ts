@@ -7,6 +7,7 @@ import { identity } from "./identity.js";
 import { iterate } from "./iterate.js";
 import { type Job, reportJob } from "./job.js";
 import { stringifyJson } from "./json.js";
+import { Pacer } from "./pacer.js";
 import { Follower } from "./subscription.js";
 import type { FollowOptions, SubscribeOptions, Subscription } from "./subscription-types.js";
 import { Tabs } from "./tabs.js";
@@ -26,22 +27,27 @@ import type {
 /** A client of one gateway, for one user. It does nothing until it is used. */
 export class Longhold {
   readonly #gateway: Gateway;
+  readonly #pacer: Pacer;
   readonly #tabs: Tabs;
 
   constructor(options: LongholdOptions) {
     const gateway = new Gateway(options);
     this.#gateway = gateway;
-    this.#tabs = new Tabs(new Hub(new Transport(gateway, options), options.holdMs));
-    if (options.share !== false && globalThis.document) {
+    this.#pacer = new Pacer(options.holdMs);
+    this.#tabs = new Tabs(new Hub(new Transport(gateway, options), this.#pacer));
+    // An application's own fetch may sign requests as a user whom we cannot see.
+    const { share = options.token !== undefined || !options.fetch } = options;
+    if (share && globalThis.document) {
+      const address = new URL(`${gateway.url}/`, document.baseURI);
       // The 1 is the version of the messages between tabs.
-      const name = `longhold 1 ${gateway.url} ${options.credentials} ${!options.bigints}`;
+      const name = `longhold 1 ${address} ${options.credentials} ${!options.bigints}`;
       gateway.onToken = (token) => this.#tabs.shareAs(`${name} ${identity(token)}`);
     }
   }
 
   /** Calls `onEvent` for each event, in order, until it is closed. */
   subscribe<T = unknown>(options: SubscribeOptions<T>): Subscription {
-    return new Follower(this.#tabs, options);
+    return new Follower(this.#tabs, options, this.#pacer.holds.ms);
   }
 
   /** The same as an iterator. The cursor moves past an event when you ask for the next. */
@@ -131,12 +137,13 @@ export class Longhold {
     field: string,
     options: PublishOptions,
   ): Promise<T> {
+    const key = `${options.idempotencyKey ?? randomId()}`;
     const reply = await this.#gateway.retrying<Record<string, T>>({
       method: "POST",
       path,
       body: stringifyJson(body),
-      // A header takes few characters, and a key may have any.
-      headers: { "idempotency-key": encodeURI(options.idempotencyKey ?? randomId()) },
+      // A key may have any characters, and a header may not.
+      headers: { "idempotency-key": key.replace(/[^ -~]+/g, encodeURI) },
       signal: options.signal,
       isValid: (reply) => reply[field],
     });

@@ -41,7 +41,7 @@ export class Gateway {
   /** Told each token just before it is used. */
   onToken?: (token: string | undefined) => void;
   readonly #options: LongholdOptions;
-  #token?: string;
+  #token?: Promise<string | undefined>;
 
   constructor(options: LongholdOptions) {
     this.#options = options;
@@ -54,9 +54,11 @@ export class Gateway {
   }
 
   async open<T>(call: Call<T>, signal: AbortSignal): Promise<Response> {
-    const { token: source, credentials, fetch: send = fetch } = this.#options;
-    const token = this.#token ?? (await (typeof source === "function" ? source() : source))?.trim();
-    this.#token = token;
+    const { credentials, fetch: send = fetch } = this.#options;
+    // Requests share one call for a token, since a refresh token may be good for only one.
+    this.#token ??= this.#newToken();
+    const used = this.#token;
+    const token = await used;
     this.onToken?.(token);
     signal.throwIfAborted();
 
@@ -71,7 +73,7 @@ export class Gateway {
       cache: "no-store",
       redirect: "manual",
     });
-    if (response.status === 401 && this.#token === token) this.#token = undefined;
+    if (response.status === 401 && this.#token === used) this.#token = undefined;
     return response;
   }
 
@@ -109,6 +111,17 @@ export class Gateway {
         if (backoff.renews(error)) continue;
         await sleep(Math.max(error.retryAfterMs, backoff.next()), call.signal);
       }
+    }
+  }
+
+  async #newToken(): Promise<string | undefined> {
+    const { token } = this.#options;
+    if (typeof token !== "function") return token?.trim();
+    try {
+      return (await withDeadline(CALL_TIMEOUT_MS, undefined, async () => token()))?.trim();
+    } catch (cause) {
+      this.#token = undefined;
+      throw failure({ message: `could not get a token: ${cause}` }, { cause });
     }
   }
 

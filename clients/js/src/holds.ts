@@ -25,6 +25,9 @@ export class Holds {
   #patience = PATIENCE_MIN;
 
   constructor(wantedMs?: number) {
+    if (wantedMs !== undefined && !(wantedMs >= 100 && wantedMs < Infinity)) {
+      throw new RangeError(`holdMs must be 100 or more milliseconds, and is ${wantedMs}`);
+    }
     this.#wantedMs = wantedMs;
   }
 

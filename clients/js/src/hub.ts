@@ -1,6 +1,6 @@
 import { matches } from "./channels.js";
 import type { LongholdError } from "./error.js";
-import { Pacer } from "./pacer.js";
+import type { Pacer } from "./pacer.js";
 import { runtime } from "./runtime.js";
 import type { Page, Query, Transport } from "./transport.js";
 import type { Undo } from "./wait.js";
@@ -52,9 +52,9 @@ export class Hub {
   #request?: { controller: AbortController; isHold: boolean };
   #cancelTimer?: Undo;
 
-  constructor(transport: Transport, holdMs?: number) {
+  constructor(transport: Transport, pacer: Pacer) {
     this.#transport = transport;
-    this.#pacer = new Pacer(holdMs);
+    this.#pacer = pacer;
   }
 
   add(ask: Ask, respond: Respond): void {
@@ -102,7 +102,7 @@ export class Hub {
     const all = [...this.#waiting.values()];
     const batch = all.filter((ask) => ask.group === all[0]?.group);
     const after = batch.map((ask) => ask.after).sort()[0] as string;
-    const isHold = batch.length === all.length && !/^now$/i.test(after);
+    const isHold = batch.length === all.length && !/^now$/i.test(after) && !this.#pacer.wasOffline;
     const channels = [...new Set(batch.flatMap((ask) => ask.channels))].sort();
     const query = { channels, after, holdMs: isHold ? this.#pacer.holds.draw() : 0 };
 
@@ -110,12 +110,10 @@ export class Hub {
     const startedAt = runtime.now();
     this.#request = { controller, isHold };
     this.#busy.clear();
-    const outcome = await this.#transport.read(query, controller.signal).then(
-      (page) => () => this.#deliver(batch, query, page, startedAt),
-      (error) => () => this.#fail(batch, query, error, startedAt),
-    );
+    const [outcome] = await Promise.allSettled([this.#transport.read(query, controller.signal)]);
     if (controller.signal.aborted) return;
-    outcome();
+    if (outcome.status === "fulfilled") this.#deliver(batch, query, outcome.value, startedAt);
+    else this.#fail(batch, query, outcome.reason, startedAt);
     this.#request = undefined;
     this.#advance();
   }

@@ -32,11 +32,16 @@ export function reportJob(put: Put, signal?: AbortSignal): Job {
   let refusal: unknown;
   let wake: (() => void) | undefined;
 
-  const pause = (ms: number, isOver: () => boolean) =>
+  const pause = () =>
     waitFor(signal, (resolve) => {
-      wake = () => isOver() && resolve();
+      let isTooSoon = true;
+      wake = () => (hasEnded || (value !== written && !isTooSoon)) && resolve();
       wake();
-      return [runtime.timer(ms, resolve)];
+      const allowUpdates = () => {
+        isTooSoon = false;
+        wake?.();
+      };
+      return [runtime.timer(MERGE_MS, allowUpdates), runtime.timer(RENEW_MS, resolve)];
     });
 
   async function run(): Promise<void> {
@@ -48,8 +53,7 @@ export function reportJob(put: Put, signal?: AbortSignal): Job {
         // An outage is outlasted: the next write tries again.
         if (!(error instanceof LongholdError && error.retryable)) throw error;
       });
-      await pause(MERGE_MS, () => hasEnded);
-      await pause(RENEW_MS - MERGE_MS, () => value !== written);
+      await pause();
     }
     await put(value, { final: true, signal }).catch((error) => {
       // An earlier attempt was stored, and its reply was lost.

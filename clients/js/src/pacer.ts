@@ -14,6 +14,8 @@ const SKEW_WARNING_MS = 5000;
 export class Pacer {
   readonly holds: Holds;
   clockSkewMs = 0;
+  /** The next request should not be held, so that the status soon shows the network's return. */
+  wasOffline = false;
   #backoff = new Backoff();
   /** The end of a wait that the gateway has asked for. */
   #allowedAt = 0;
@@ -38,6 +40,7 @@ export class Pacer {
   succeeded({ after, holdMs }: Query, page: Page, startedAt: number): void {
     const now = runtime.now();
     this.#backoff = new Backoff();
+    this.wasOffline = false;
     this.#allowedAt = now + Math.min(page.next_poll_delay_ms || 0, RETRY_AFTER_MAX_MS);
 
     const isEmpty = !page.events.length && !page.more;
@@ -68,8 +71,9 @@ export class Pacer {
     const now = runtime.now();
     this.#allowedAt = now + error.retryAfterMs;
     this.#wantedAt = now + this.#backoff.next();
+    this.wasOffline = isOffline();
     const lastedMs = now - startedAt;
-    if (!holdMs || error.code || lastedMs < HOLD_MIN_MS || isOffline()) return "failure";
+    if (!holdMs || error.code || lastedMs < HOLD_MIN_MS || this.wasOffline) return "failure";
     this.holds.cut(Math.min(lastedMs, holdMs));
     return "cut";
   }

@@ -41,6 +41,7 @@ export function usePoll<T = unknown>(
         ...change,
       }));
     };
+    show({ status: "polling" });
     poll<T>(href, {
       ...latest.current,
       interval,
@@ -78,6 +79,16 @@ export interface UseEventsResult {
   retry(): void;
 }
 
+/** What outlasts one run of the effect, so that the next goes on with no gap and no repeat. */
+interface Place {
+  client: Longhold;
+  after?: string;
+  cursor?: string;
+  subscription?: Subscription;
+  /** Settles when no earlier subscription's handler is still at work. */
+  vacated?: Promise<unknown>;
+}
+
 /**
  * Subscribes while the component is mounted. Options may be written inline.
  *
@@ -93,15 +104,16 @@ export function useEvents<T = unknown>(
   const latest = useLatest(options);
   const [run, retry] = useRetry();
   const [shown, setShown] = useState<Omit<UseEventsResult, "retry">>({ state: "connecting" });
-  const last = useRef<{ client: Longhold; after?: string; subscription: Subscription }>(undefined);
+  const place = useRef<Place>(undefined);
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: a new `run` is the request to restart
   useEffect(() => {
     if (!client || !isActive) return;
     const controller = new AbortController();
     const { signal } = controller;
-    const previous = last.current?.subscription;
-    const resumes = last.current?.client === client && last.current.after === after;
+    const old = place.current;
+    const here: Place = old?.client === client && old.after === after ? old : { client, after };
+    const { vacated } = here;
     const { store, channels } = latest.current;
     const subscription = client.subscribe<T>({
       channels,
@@ -110,11 +122,13 @@ export function useEvents<T = unknown>(
       signal,
       store: {
         async load() {
-          // Its handler may still be at work on an event, which must not be handled twice.
-          if (resumes) await previous?.done.catch(() => {});
-          return (resumes && previous?.status.cursor) || store?.load();
+          await vacated;
+          return here.cursor ?? store?.load();
         },
-        save: (cursor) => store?.save(cursor),
+        async save(cursor) {
+          await store?.save(cursor);
+          here.cursor = cursor;
+        },
       },
       onEvent: (event) => latest.current.onEvent(event),
       get onResync() {
@@ -133,12 +147,14 @@ export function useEvents<T = unknown>(
         latest.current.onStatus?.(status);
       },
     });
-    last.current = { client, after, subscription };
+    here.subscription = subscription;
+    here.vacated = subscription.done.catch(() => {}).then(() => vacated);
+    place.current = here;
     return () => controller.abort();
   }, [client, isActive, after, background, run, latest]);
 
   useEffect(() => {
-    const subscription = last.current?.subscription;
+    const subscription = place.current?.subscription;
     if (!isActive || !subscription) return;
     if (subscription.status.state === "stopped") retry();
     else subscription.setChannels(JSON.parse(channelList));

@@ -29,7 +29,7 @@ export interface Status {
   error?: unknown;
   /** Absent until `start` or `now` has been exchanged for one. */
   cursor?: string;
-  /** The hold that is being asked for, before jitter. 0 until the first request has ended. */
+  /** The hold that is being asked for, before jitter. */
   holdMs: number;
   /** How far this clock is ahead of the gateway's. */
   clockSkewMs: number;

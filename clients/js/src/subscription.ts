@@ -36,8 +36,9 @@ export class Follower<T> implements Subscription {
   #after = "start";
   #withdraw?: () => void;
 
-  constructor(tabs: Tabs, options: SubscribeOptions<T>) {
+  constructor(tabs: Tabs, options: SubscribeOptions<T>, holdMs: number) {
     if (typeof options.onEvent !== "function") throw new TypeError("onEvent must be a function");
+    this.status.holdMs = holdMs;
     this.#tabs = tabs;
     this.#options = options;
     this.#channels = checkChannels(options.channels);
@@ -58,6 +59,10 @@ export class Follower<T> implements Subscription {
   async #run(): Promise<void> {
     const { signal, store, after } = this.#options;
     const undos = [this.#tabs.enter(), listen(signal, "abort", () => this.close())];
+    // On the abort itself, since the application's handler may never return.
+    listen(this.#signal, "abort", () => {
+      for (const undo of undos) undo();
+    });
     if (signal?.aborted) this.close();
     try {
       // No callback runs before `subscribe` has returned.
@@ -69,10 +74,9 @@ export class Follower<T> implements Subscription {
       await this.#follow();
     } catch (error) {
       if (this.#signal.aborted) return this.#update({ state: "stopped", error: undefined });
+      this.close();
       this.#report(error, "stopped");
       throw error;
-    } finally {
-      for (const undo of undos) undo();
     }
   }
 
@@ -126,7 +130,7 @@ export class Follower<T> implements Subscription {
   async #handle(page: Page, channels: string[]): Promise<void> {
     // Once the channels have changed, the rest of the page says nothing about the new ones.
     const isCurrent = () => channels === this.#channels;
-    // "Live" promises that nothing from here on is missed, so `now` is pinned first.
+    // An empty page may be the one that pins `now`, and is not live until that has been saved.
     if (page.events.length) this.#update({ state: "live", error: undefined });
     for (const event of page.events) {
       if (!isCurrent()) return;

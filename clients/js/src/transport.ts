@@ -19,6 +19,7 @@ export interface Query {
 
 /** A stream speaks at once, so this much silence means that something is buffering it. */
 const FIRST_FRAME_MS = 3000;
+const STREAM_CHANCES = 3;
 const STREAM_HEARTBEAT_MAX_MS = 15_000;
 
 interface Stream {
@@ -32,18 +33,20 @@ interface Stream {
 export class Transport {
   readonly #gateway: Gateway;
   readonly #heartbeatMs?: number;
-  #triesStream: boolean;
+  /** How many more streams may give nothing, while polls work, before polls are all we use. */
+  #chances: number;
   #stream?: Stream;
 
   constructor(gateway: Gateway, options: LongholdOptions) {
     this.#gateway = gateway;
     this.#heartbeatMs = options.heartbeatMs;
-    this.#triesStream = options.transport === "auto";
+    this.#chances = options.transport === "auto" ? STREAM_CHANCES : 0;
   }
 
   async read(query: Query, signal: AbortSignal): Promise<Page> {
     const { channels, after, holdMs } = query;
-    const streamed = this.#triesStream && holdMs && (await this.#readStream(query, signal));
+    const triesStream = this.#chances > 0 && holdMs > 0;
+    const streamed = triesStream && (await this.#readStream(query, signal));
     if (streamed) return streamed;
     signal.throwIfAborted();
     this.close();
@@ -51,7 +54,9 @@ export class Transport {
     const heartbeat = this.#heartbeatMs ? this.#heartbeatMs / 1000 : undefined;
     const body = JSON.stringify({ channels, after, wait: holdMs / 1000, heartbeat });
     const call = { method: "POST", path: "/v1/poll", body, signal, isValid: isPage };
-    return (await this.#gateway.once(call, holdMs + MARGIN_MS)).body;
+    const reply = await this.#gateway.once(call, holdMs + MARGIN_MS);
+    if (triesStream) this.#chances--;
+    return reply.body;
   }
 
   close(): void {
@@ -73,10 +78,12 @@ export class Transport {
     const next = () => stream.pages.next().catch(() => undefined);
     try {
       const page = (await withDeadline(patienceMs, signal, next))?.value;
-      if (page) stream.answers = keyFor(page.next_cursor);
+      if (!page) return;
+      stream.answers = keyFor(page.next_cursor);
+      this.#chances = STREAM_CHANCES;
       return page;
     } catch {
-      if (!signal.aborted && !stream.answers) this.#triesStream = false;
+      if (!signal.aborted && !stream.answers) this.#chances = 0;
     }
   }
 

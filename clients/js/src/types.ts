@@ -15,7 +15,7 @@ export interface LongholdOptions {
   heartbeatMs?: number;
   /** Reads an integer that a `number` cannot hold exactly as a `bigint`. */
   bigints?: boolean;
-  /** `false` keeps this client's request apart from those of other tabs. */
+  /** Whether tabs of one user share a request. They do, unless you give `fetch` and no `token`. */
   share?: boolean;
 }
 
