@@ -68,6 +68,11 @@ impl Grants {
         [self.user_mark, self.token_mark].map(|mark| mark.map_or(0, Mark::tag))
     }
 
+    /// Stands for the user. A tenant's tokens that name none count as one.
+    pub fn holder(&self) -> Mark {
+        self.user_mark.unwrap_or_else(|| Mark::new(&self.tenant, RevokedBy::User, ""))
+    }
+
     pub(super) fn check_time(&self, now_ms: u64) -> Result<(), ApiError> {
         let Lifetime { starts_ms, expires_ms, .. } = self.lifetime;
         if now_ms >= expires_ms {

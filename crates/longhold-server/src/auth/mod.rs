@@ -16,11 +16,12 @@ mod verifier;
 
 use std::sync::Arc;
 
-use longhold_protocol::{ApiError, ErrorCode};
+use longhold_protocol::{Access, ApiError, ErrorCode};
 
 use callback::{Callback, Session};
 pub use credentials::Credentials;
 pub use grants::Grants;
+use grants::Lifetime;
 use jwks::Jwks;
 use remote::Endpoint;
 pub use revocations::{Mark, Revocations};
@@ -181,6 +182,21 @@ impl Auth {
             Mode::On(sign_in) => sign_in.tickets.issue(grants, self.clock.now_ms()),
             Mode::Off(_) => Ok(("unneeded".into(), clock::LAST_MS)),
         }
+    }
+
+    /// A ticket that has run out. A stream says so only after its handshake, which this tests.
+    pub fn spent_ticket(&self) -> String {
+        let lifetime = Lifetime { issued_ms: None, starts_ms: 0, expires_ms: 0 };
+        let nothing = Grants::new(Access::default(), None, None, lifetime);
+        self.ticket(&nothing).expect("a ticket with no grants is short").0
+    }
+
+    /// Whether pages of the caller's `Origin` may open a WebSocket with a ticket.
+    pub fn allows_origin(&self, credentials: &Credentials) -> Option<bool> {
+        let Credentials { origin, host, forwarded_host, .. } = *credentials;
+        let handshake =
+            Credentials { origin, host, forwarded_host, ticket: Some(""), ..Default::default() };
+        origin.map(|_| self.check_socket_origin(&handshake, None).is_ok())
     }
 
     /// The checks that are made afresh for every request.

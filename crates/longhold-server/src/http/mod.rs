@@ -13,6 +13,7 @@ mod json;
 mod listener;
 mod params;
 mod poll;
+mod probe;
 mod publish;
 mod query;
 mod reply;

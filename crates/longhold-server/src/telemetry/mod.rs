@@ -1,5 +1,6 @@
 //! What the gateway tells its operator: metrics, logs, and how each hold ended.
 
+mod attempts;
 mod ending;
 mod load;
 mod machine;
@@ -10,6 +11,7 @@ mod trace;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use attempts::{Attempt, Attempts, Sighting};
 pub use ending::Ending;
 pub use load::Monitor;
 pub use machine::Probe;
@@ -25,6 +27,9 @@ pub struct Telemetry {
     pub metrics: Arc<Metrics>,
     pub tracer: Tracer,
     pub monitor: Monitor,
+    pub attempts: Attempts,
+    /// Tells apart the gateways behind one address.
+    pub instance: String,
 }
 
 impl Telemetry {
@@ -33,6 +38,8 @@ impl Telemetry {
             metrics: Arc::new(Metrics::new()),
             tracer: Tracer::new(&settings.log),
             monitor: Monitor::start(&settings.pressure, probe),
+            attempts: Attempts::default(),
+            instance: format!("{:08x}", fastrand::u32(..)),
         }
     }
 

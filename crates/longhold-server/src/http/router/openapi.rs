@@ -14,6 +14,7 @@ use super::incoming::read_head;
 use super::operations::{self, Operation};
 use crate::Settings;
 use crate::engine::Engine;
+use crate::http::probe::{ProbeReport, ProbeSightings};
 use crate::http::reply::Reply;
 
 /// What a body holds.
@@ -29,6 +30,8 @@ pub enum Content {
     NewEvents,
     Page,
     Poll,
+    ProbeReport,
+    ProbeSightings,
     Revocation,
     Revoked,
     Snapshot,
@@ -141,6 +144,7 @@ impl Author<'_> {
             }
             "heartbeat" => (seconds, "Seconds between signs of life, from 0.1"),
             "empty" => (json!({"enum": [200, 204]}), "The status of a hold with no events"),
+            "id" => (json!({"type": "string", "pattern": "^[\\w.:-]{1,64}$"}), "Names a probe"),
             "page" => (text, "The last reply's `next_page`"),
             "ticket" => (text, "From POST /v1/tickets, in place of a token"),
             "ttl" => (seconds, "Seconds until the key is removed; 0 for never"),
@@ -160,6 +164,8 @@ impl Author<'_> {
             Content::AnyJson => json!({}),
             Content::Error => self.schemas.subschema_for::<ApiError>().into(),
             Content::Page => self.schemas.subschema_for::<Page>().into(),
+            Content::ProbeReport => self.schemas.subschema_for::<ProbeReport>().into(),
+            Content::ProbeSightings => self.schemas.subschema_for::<ProbeSightings>().into(),
             Content::Snapshot => self.schemas.subschema_for::<Snapshot>().into(),
             Content::Cursor => object(json!({"cursor": text})),
             Content::Id => object(json!({"id": text})),

@@ -8,10 +8,11 @@ use axum::http::Method;
 use axum::routing::{MethodRouter, on};
 
 use super::openapi::{self, Content};
-use super::{events, operator};
+use super::{events, operator, probes};
 use crate::engine::Engine;
 use crate::http::call::Route;
 use crate::http::params::names_for;
+use crate::http::probe;
 use crate::http::query::Names;
 use crate::http::state::WRITE_PARAMETERS;
 
@@ -128,7 +129,7 @@ pub fn checks() -> Vec<Operation> {
 }
 
 pub fn all() -> Vec<Operation> {
-    [for_events(), for_state(), for_streams(), for_operators(), checks()]
+    [for_events(), for_state(), for_streams(), for_doctors(), for_operators(), checks()]
         .into_iter()
         .flatten()
         .collect()
@@ -195,6 +196,25 @@ fn for_streams() -> Vec<Operation> {
             .reply(101, "The socket is open", None),
         operation("ticket", (Method::POST, "/v1/tickets"), events::ticket, "Get a stream's ticket")
             .reply(201, "Pass it as `ticket`", Content::Ticket),
+    ]
+}
+
+fn for_doctors() -> Vec<Operation> {
+    let hold = |id, method| {
+        operation(id, (method, "/v1/probe"), probes::probe, "Hold, to test the path")
+            .query(probe::PARAMETERS)
+            .reply_headers(&["ETag", "Retry-After", HOLD, DELAY, "Longhold-Cursor"])
+            .reply(200, "What the gateway saw and sent", Content::ProbeReport)
+    };
+    let sightings = (Method::GET, "/v1/probes/{id}");
+    vec![
+        hold("probe", Method::GET),
+        hold("probeByPost", Method::POST),
+        operation("probeAttempts", sightings, probes::sightings, "How your probes ended").reply(
+            200,
+            "Each that came with this id",
+            Content::ProbeSightings,
+        ),
     ]
 }
 

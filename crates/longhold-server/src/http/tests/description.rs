@@ -43,7 +43,7 @@ async fn every_operation_answers_as_it_is_described_and_is_guarded_as_described(
             let access = json!({"subscribe": ["*"], "publish": ["*"], "admin": true});
             rig.token = sign(&json!({"exp": now_s + 2, "longhold": access}));
             rig.put("/live/v1/channels/c/state/k", 0).await;
-            let target = path.replace("{channel}", "c").replace("{key}", "k");
+            let target = path.replace("{channel}", "c").replace("{key}", "k").replace("{id}", "i");
             let line = format!("{} /live{target}", method.to_uppercase());
             let (headers, body) = match operation["operationId"].as_str().unwrap() {
                 "publish" | "putState" | "patchState" => ("", r#"{"data":1}"#),
@@ -71,5 +71,5 @@ async fn every_operation_answers_as_it_is_described_and_is_guarded_as_described(
             tried += 1;
         }
     }
-    assert_eq!(tried, 19);
+    assert_eq!(tried, 22);
 }

@@ -14,6 +14,7 @@ mod outsiders;
 mod parity;
 mod polling;
 mod pressure;
+mod probes;
 mod publishing;
 mod revoking;
 mod rig;

@@ -1,0 +1,107 @@
+//! `/v1/probe`: a hold with nothing to wait for, for testing the path to the gateway.
+
+mod question;
+mod report;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::request::Parts;
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use longhold_protocol::{After, ApiError};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use question::Question;
+pub use question::{PARAMETERS, read_id};
+use report::Outcome;
+pub use report::{ProbeReport, ProbeSightings};
+
+use super::reply::append_header;
+use super::request::Request;
+use crate::auth::Grants;
+use crate::clock::millis;
+use crate::engine::{Engine, draining};
+use crate::store::{ChannelSet, Interest};
+use crate::telemetry::Attempt;
+
+pub struct Probe {
+    engine: Arc<Engine>,
+    grants: Arc<Grants>,
+    attempt: Attempt,
+    began: Instant,
+    wait: Duration,
+    heartbeat: Option<Duration>,
+    report: ProbeReport,
+}
+
+impl Probe {
+    pub fn begin(
+        engine: Arc<Engine>,
+        grants: Arc<Grants>,
+        (head, request): (&Parts, &Request),
+    ) -> Result<Self, ApiError> {
+        let question = Question::read(request.query, &engine.settings)?;
+        if engine.is_draining() {
+            return Err(draining());
+        }
+        let report = ProbeReport::new(&engine, &question, (head, request));
+        let attempts = &engine.telemetry.attempts;
+        let attempt = attempts.begin(grants.holder(), &question.id, engine.clock.now_ms())?;
+        let Question { wait, heartbeat, .. } = question;
+        Ok(Self { engine, grants, attempt, began: Instant::now(), wait, heartbeat, report })
+    }
+
+    /// As with a poll, the head goes out with the first space, and no sooner.
+    pub async fn answer(self) -> Response {
+        let mut head = Response::default();
+        for (name, value) in &self.report.reply_headers {
+            append_header(&mut head, name, value);
+        }
+        let (first, rest) = self.next_piece().await;
+        if rest.is_none() {
+            return head.map(|_| first.into());
+        }
+        append_header(&mut head, "x-accel-buffering", "no");
+        let rest = stream::unfold(rest, async |probe| Some(probe?.next_piece().await));
+        let pieces = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
+        head.map(|_| Body::from_stream(pieces))
+    }
+
+    /// A space and the probe itself, or the report.
+    async fn next_piece(mut self) -> (Bytes, Option<Self>) {
+        let outcome = tokio::select! {
+            biased;
+            () = sleep_until(self.began + self.wait) => Some(Outcome::Complete),
+            outcome = self.interrupted() => Some(outcome),
+            () = sleep(self.heartbeat.unwrap_or_default()), if self.heartbeat.is_some() => None,
+        };
+        let Some(outcome) = outcome else {
+            self.report.heartbeats += 1;
+            return (Bytes::from_static(b" "), Some(self));
+        };
+        self.attempt.answered();
+        let (held_ms, server_time_ms) = (millis(self.began.elapsed()), self.engine.clock.now_ms());
+        let report = ProbeReport { outcome, held_ms, server_time_ms, ..self.report };
+        (serde_json::to_vec(&report).expect("a report is plain data").into(), None)
+    }
+
+    /// A drain or a revocation wakes even a reader of no channels.
+    async fn interrupted(&self) -> Outcome {
+        let Self { engine, grants, .. } = self;
+        let nothing = Interest { tenant: grants.tenant.clone(), channels: ChannelSet::new(vec![]) };
+        loop {
+            let reader = engine.log.reader(&nothing, After::Now, grants.tags());
+            if engine.is_draining() {
+                return Outcome::Drain;
+            }
+            if engine.auth.revocations.check(grants, engine.clock.now_ms()).is_err() {
+                return Outcome::TokenRevoked;
+            }
+            reader.woken().await;
+        }
+    }
+}
