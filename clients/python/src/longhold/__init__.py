@@ -1,0 +1,30 @@
+"""A client for the longhold event gateway, sync and async."""
+
+from ._async.client import AsyncJob, AsyncLonghold, AsyncSubscription
+from ._errors import CursorExpired, GatewayError, LongholdError, Unconfirmed, Unreachable
+from ._models import Event, NewEvent, Snapshot, State, Status, Written
+from ._stores import CursorStore, FileCursorStore, MemoryCursorStore
+from ._sync.client import Job, Longhold, Subscription
+
+__all__ = [
+    "AsyncJob",
+    "AsyncLonghold",
+    "AsyncSubscription",
+    "CursorExpired",
+    "CursorStore",
+    "Event",
+    "FileCursorStore",
+    "GatewayError",
+    "Job",
+    "Longhold",
+    "LongholdError",
+    "MemoryCursorStore",
+    "NewEvent",
+    "Snapshot",
+    "State",
+    "Status",
+    "Subscription",
+    "Unconfirmed",
+    "Unreachable",
+    "Written",
+]

@@ -1,0 +1,120 @@
+import asyncio
+import functools
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import httpx
+
+from .._base import BaseClient, BaseJob, BaseSubscription
+from .._core import operations
+from .._core.follow import Follower, Handler
+from .._core.report import Reporter
+from .._core.session import Session
+from .._core.steps import Steps
+from .._http import Settings
+from .._models import Event
+from .._stores import CursorStore, FileCursorStore
+from .runner import AsyncRunner
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class AsyncSubscription(BaseSubscription[AsyncRunner]):
+    """Like `Subscription`. The handler may be async, and cancelling its task also ends it."""
+
+    async def run(self, handler: Handler) -> None:
+        await self._runner.run(self._steps_with(handler))
+
+    def __aiter__(self) -> AsyncGenerator[Event, None]:
+        return self._runner.events(self._steps(None))
+
+
+class AsyncJob(BaseJob[AsyncRunner]):
+    """Like `Job`, in an `async with` block. Its lease is renewed only while the loop is free."""
+
+    _task: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> "AsyncJob":
+        await self._new_runner().result(self._reporter.begin())
+        self._entered = True
+        self._task = asyncio.create_task(self._background.run(self._reporter.keep_up()))
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._finish(self._reporter.leave(error))
+
+    async def done(self, **fields: Any) -> None:
+        await self._finish(self._reporter.end("done", fields))
+
+    async def fail(self, message: str, **fields: Any) -> None:
+        await self._finish(self._reporter.end("failed", {"message": message, **fields}))
+
+    async def _finish(self, steps: Steps[None]) -> None:
+        self._background.stop()
+        if self._task:
+            # Not awaited directly: on Ctrl-C, asyncio may have cancelled it too.
+            await asyncio.wait([self._task])
+        await self._new_runner().result(steps)
+
+
+class _OffTheLoop:
+    """A file's sync can take many milliseconds."""
+
+    def __init__(self, store: FileCursorStore) -> None:
+        self._store = store
+
+    async def load(self) -> str | None:
+        return await asyncio.to_thread(self._store.load)
+
+    async def save(self, cursor: str) -> None:
+        await asyncio.to_thread(self._store.save, cursor)
+
+
+def _method(
+    operation: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate["AsyncLonghold", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def method(client: "AsyncLonghold", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client._runner().result(operation(client._session, *args, **kwargs))
+
+    return method
+
+
+class AsyncLonghold(BaseClient[AsyncRunner, AsyncSubscription, AsyncJob]):
+    """Like `Longhold`, for one asyncio loop."""
+
+    publish = _method(operations.publish)
+    publish_batch = _method(operations.publish_batch)
+    cursor = _method(operations.cursor)
+    snapshot = _method(operations.snapshot)
+    get_state = _method(operations.get_state)
+    put_state = _method(operations.put_state)
+    patch_state = _method(operations.patch_state)
+    delete_state = _method(operations.delete_state)
+
+    async def aclose(self) -> None:
+        """Stops its subscriptions and job reporters, and closes its connections."""
+        self._stop_runners()
+        await self._http.aclose()
+
+    async def __aenter__(self) -> "AsyncLonghold":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _connect(self, settings: Settings) -> None:
+        self._http = httpx.AsyncClient(**settings.for_httpx())
+
+    def _adapt(self, store: CursorStore) -> CursorStore:
+        return _OffTheLoop(store) if isinstance(store, FileCursorStore) else store
+
+    def _new_runner(self) -> AsyncRunner:
+        return AsyncRunner(self._http, self._session.clock)
+
+    def _subscription(self, follower: Follower) -> AsyncSubscription:
+        return AsyncSubscription(follower, self._runner())
+
+    def _job(self, reporter: Reporter) -> AsyncJob:
+        return AsyncJob(reporter, self._runner)

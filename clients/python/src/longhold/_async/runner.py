@@ -1,0 +1,109 @@
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, TypeVar
+
+import httpx
+
+from .. import _http
+from .._clock import Clock
+from .._core.steps import Call, Reply, Send, Steps, Stopped, Wait, keep_result, resume
+from .._errors import LongholdError
+from .._models import Event
+
+T = TypeVar("T")
+
+# A request that outlives its cancellation is cancelled again after this many seconds.
+CANCEL_AGAIN_AFTER = 0.1
+
+
+class AsyncRunner:
+    """Carries out one operation in the calling task."""
+
+    def __init__(self, http: httpx.AsyncClient, clock: Clock) -> None:
+        self._http = http
+        self._clock = clock
+        self._alarm = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._stopped = False
+
+    def wake(self) -> None:
+        if self._loop and not self._alarm.is_set():
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._alarm.set)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+
+    async def result(self, steps: Steps[T]) -> T:
+        results: list[T] = []
+        await self.run(keep_result(steps, results))
+        if not results:
+            raise LongholdError("the client was closed during the request")
+        return results[0]
+
+    async def run(self, steps: Steps[object]) -> None:
+        async for _ in self.events(steps):
+            pass
+
+    async def events(self, steps: Steps[object]) -> AsyncGenerator[Event, None]:
+        self._loop = asyncio.get_running_loop()
+        result: object = None
+        error: Exception | None = None
+        with contextlib.closing(steps), contextlib.suppress(Stopped):
+            while step := resume(steps, result, error):
+                result = error = None
+                if isinstance(step, Event):
+                    yield step
+                    continue
+                try:
+                    result = await self._perform(step)
+                except Exception as failure:
+                    error = failure
+
+    async def _perform(self, step: Send | Wait | Call) -> Any:
+        if isinstance(step, Send):
+            return await self._send(step)
+        if isinstance(step, Wait):
+            return await self._wait(step.seconds, step.until)
+        result = step.function()
+        return await result if inspect.isawaitable(result) else result
+
+    async def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
+        deadline = self._clock.now() + seconds
+        while True:
+            self._alarm.clear()
+            if self._stopped:
+                raise Stopped
+            if until() or self._clock.now() >= deadline:
+                return
+            await self._clock.doze_async(self._alarm, deadline)
+
+    async def _send(self, send: Send) -> Reply:
+        exchange = asyncio.create_task(self._exchange(send))
+        exchange.add_done_callback(self._on_exchanged)
+        try:
+            await self._wait(send.timeout, exchange.done)
+            if not exchange.done():
+                raise _http.no_reply(send)
+            return exchange.result()
+        finally:
+            while exchange.cancel():
+                await asyncio.wait([exchange], timeout=CANCEL_AGAIN_AFTER)
+
+    def _on_exchanged(self, exchange: asyncio.Task[Reply]) -> None:
+        if not exchange.cancelled():
+            exchange.exception()  # After a stop nobody else looks, and asyncio would log it.
+        self._alarm.set()
+
+    async def _exchange(self, send: Send) -> Reply:
+        body = bytearray()
+        try:
+            async with self._http.stream(**_http.arguments(send)) as response:
+                async for chunk in response.aiter_bytes():
+                    _http.extend(body, chunk, send)
+        except _http.NETWORK_FAULTS as cause:
+            raise _http.no_reply(send, cause) from cause
+        return Reply(response.status_code, response.headers, bytes(body))

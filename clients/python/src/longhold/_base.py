@@ -1,0 +1,177 @@
+"""What the sync and async classes share."""
+
+import ssl
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+import httpx
+
+from ._clock import Clock
+from ._core import pacing
+from ._core.follow import Follower, Handler, Options, Resync
+from ._core.monitor import Monitor
+from ._core.operations import channel_list
+from ._core.replies import read_cursor
+from ._core.report import Reporter
+from ._core.session import Session, TokenSource
+from ._core.steps import Steps
+from ._http import Settings
+from ._models import Status
+from ._stores import CursorStore, MemoryCursorStore
+
+HEARTBEAT_MIN = 0.1
+
+
+class Stoppable(Protocol):
+    def wake(self) -> None: ...
+    def stop(self) -> None: ...
+
+
+RunnerT = TypeVar("RunnerT", bound=Stoppable)
+SubscriptionT = TypeVar("SubscriptionT")
+JobT = TypeVar("JobT")
+
+
+class BaseClient(ABC, Generic[RunnerT, SubscriptionT, JobT]):
+    def __init__(
+        self,
+        url: str,
+        token: str | TokenSource | None = None,
+        *,
+        retries: int = 5,
+        decimals: bool = False,
+        headers: Mapping[str, str] | None = None,
+        verify: ssl.SSLContext | bool = True,
+        _clock: Clock | None = None,
+    ) -> None:
+        """
+        Args:
+            url: The gateway's address, with its path prefix if it has one.
+            token: A token, or a function that gets one. That is called again after a 401.
+            retries: How often a failed read or write is repeated. Subscriptions never give up.
+            decimals: Read numbers that have a fraction or exponent as `Decimal`, not `float`.
+            headers: Sent with every request.
+            verify: How to check the gateway's certificate, as in httpx.
+        """
+        self._session = Session(url, token, retries, decimals, _clock or Clock())
+        self._runners: set[weakref.ref[RunnerT]] = set()
+        self._closed = False
+        self._connect(Settings(headers or {}, httpx.create_ssl_context(verify)))
+
+    def subscribe(
+        self,
+        channels: str | Iterable[str] | None = None,
+        *,
+        after: str = "start",
+        store: CursorStore | None = None,
+        on_resync: Resync | None = None,
+        on_status: Callable[[Status], object] | None = None,
+        on_error: Callable[[Exception], object] | None = None,
+        heartbeat: float | None = None,
+        mobile: bool = False,
+    ) -> SubscriptionT:
+        """Prepares to follow some channels. Nothing is sent until you run or iterate the result.
+
+        Args:
+            channels: Names, or prefixes ending in `*`. None means all that the token may read.
+            after: A cursor, "start" or "now". A cursor in `store` wins over it.
+            store: Keeps the cursor between runs.
+            on_resync: Reloads your data once the cursor has expired, and returns its cursor.
+            on_status: Told when the state or the hold changes.
+            on_error: Told of each failure that will be retried, which is otherwise logged.
+            heartbeat: Seconds between the spaces that the gateway sends during a hold.
+            mobile: Ask for shorter holds.
+        """
+        if heartbeat is not None and not HEARTBEAT_MIN <= heartbeat < float("inf"):
+            raise ValueError(f"heartbeat is {heartbeat}; give seconds from 0.1, or None")
+        store = MemoryCursorStore() if store is None else self._adapt(store)
+        options = Options(channel_list(channels), read_cursor(after), store, on_resync, heartbeat)
+        monitor = Monitor(pacing.HOLD_MOBILE if mobile else pacing.HOLD_USUAL, on_status, on_error)
+        return self._subscription(Follower(self._session, options, monitor))
+
+    def job(self, channel: str, key: str, *, ttl: float | None = None) -> JobT:
+        """A reporter for a `with` block. The key is deleted `ttl` seconds after its last write."""
+        return self._job(Reporter(self._session, channel, key, ttl))
+
+    def _runner(self) -> RunnerT:
+        if self._closed:
+            raise RuntimeError("this client is closed; make a new one")
+        runner = self._new_runner()
+        self._runners.add(weakref.ref(runner, self._runners.discard))
+        return runner
+
+    def _stop_runners(self) -> None:
+        self._closed = True
+        # Unlike a WeakSet, a set can be copied while other threads add to it.
+        for reference in self._runners.copy():
+            if runner := reference():
+                runner.stop()
+
+    def _adapt(self, store: CursorStore) -> CursorStore:
+        return store
+
+    @abstractmethod
+    def _connect(self, settings: Settings) -> None: ...
+
+    @abstractmethod
+    def _new_runner(self) -> RunnerT: ...
+
+    @abstractmethod
+    def _subscription(self, follower: Follower) -> SubscriptionT: ...
+
+    @abstractmethod
+    def _job(self, reporter: Reporter) -> JobT: ...
+
+
+class BaseSubscription(Generic[RunnerT]):
+    def __init__(self, follower: Follower, runner: RunnerT) -> None:
+        self._follower = follower
+        self._runner = runner
+        self._used = False
+
+    @property
+    def status(self) -> Status:
+        """The state and counters at this moment."""
+        return self._follower.monitor.status
+
+    def stop(self) -> None:
+        """Ends the loop, once any event in hand has been handled and saved.
+
+        It returns at once, and is safe from any thread and from a signal handler.
+        """
+        self._runner.stop()
+
+    def _steps(self, handler: Handler | None) -> Steps[None]:
+        if self._used:
+            raise RuntimeError("a subscription runs once; subscribe again with the same store")
+        self._used = True
+        return self._follower.follow(handler)
+
+    def _steps_with(self, handler: Handler) -> Steps[None]:
+        # With None, events would be yielded to nobody and their cursors saved.
+        if not callable(handler):
+            raise TypeError("the handler must be a function that takes an event")
+        return self._steps(handler)
+
+
+class BaseJob(Generic[RunnerT]):
+    def __init__(self, reporter: Reporter, new_runner: Callable[[], RunnerT]) -> None:
+        self._reporter = reporter
+        self._new_runner = new_runner
+        self._background = new_runner()
+        self._entered = False
+
+    def update(
+        self, progress: float | None = None, message: str | None = None, **fields: Any
+    ) -> None:
+        """Merges fields into the job. It never waits, and is safe from any thread.
+
+        Raises the gateway's error if an earlier write was refused, as when the key was made final.
+        """
+        if not self._entered:
+            raise RuntimeError("the job has not begun; use it in a `with` block")
+        named = {"progress": progress, "message": message}
+        self._reporter.update({k: v for k, v in named.items() if v is not None} | fields)
+        self._background.wake()

@@ -1,0 +1,1 @@
+"""What the client does, written once and free of I/O. `steps` explains how."""

@@ -1,0 +1,68 @@
+"""What a subscription tells its application."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from .._models import Status
+
+T = TypeVar("T")
+
+SKEW_TOLERATED = 5.0
+
+log = logging.getLogger("longhold")
+
+
+class Monitor:
+    def __init__(
+        self,
+        hold: float,
+        on_status: Callable[[Status], object] | None,
+        on_error: Callable[[Exception], object] | None,
+    ) -> None:
+        if inspect.iscoroutinefunction(on_status) or inspect.iscoroutinefunction(on_error):
+            raise TypeError("on_status and on_error are never awaited; pass plain functions")
+        self.status = Status("connecting", hold)
+        self._on_status = on_status
+        self._on_error = on_error
+        self._warned_of_skew = False
+
+    def set(self, **fields: Any) -> None:
+        before = self.status
+        self.status = replace(before, **fields)
+        if self._on_status and (before.state, before.hold) != (self.status.state, self.status.hold):
+            _notify(self._on_status, self.status)
+
+    def count(self, counter: str) -> None:
+        self.set(**{counter: getattr(self.status, counter) + 1})
+
+    def failed(self, what: str, error: Exception, pause: float) -> None:
+        self.count("failures")
+        if self.status.state != "stale":
+            self.set(state="retrying")
+        if self._on_error:
+            _notify(self._on_error, error)
+        else:
+            # The application's own faults need a traceback. The network's do not.
+            trace = None if what == "a request" else error
+            log.warning("%s failed; retrying in %.1f s: %s", what, pause, error, exc_info=trace)
+
+    def note_skew(self, skew: float) -> None:
+        self.set(clock_skew=skew)
+        if abs(skew) > SKEW_TOLERATED and not self._warned_of_skew:
+            self._warned_of_skew = True
+            log.warning(
+                "this machine's clock is %.0f s %s the gateway's, so tokens may seem to end at "
+                "the wrong time; set both clocks",
+                abs(skew),
+                "behind" if skew > 0 else "ahead of",
+            )
+
+
+def _notify(observer: Callable[[T], object], news: T) -> None:
+    try:
+        observer(news)
+    except Exception:
+        log.exception("on_status or on_error raised; the subscription goes on")

@@ -1,0 +1,97 @@
+"""Tells the gateway's replies from those of whatever stands in its way."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, TypeVar
+from urllib.parse import urljoin
+
+from .._errors import CursorExpired, GatewayError, LongholdError
+from .._models import Event
+from .steps import Reply
+
+T = TypeVar("T")
+
+CURSOR = re.compile(r"[\w.~-]{1,40}", re.ASCII)
+# What reading a body of the wrong shape raises.
+MISREAD = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Page:
+    events: list[Event]
+    next_cursor: str
+    more: bool
+    timeout: bool
+    server_time: float
+    delay: float
+
+
+def checked(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+def read_cursor(value: object) -> str:
+    if not isinstance(value, str) or not CURSOR.fullmatch(value.strip()):
+        raise ValueError(
+            f"{value!r:.60} is not a cursor; use an event's id, a snapshot's cursor, "
+            "'start' or 'now'"
+        )
+    cursor = value.strip()
+    return cursor.lower() if cursor.lower() in ("start", "now") else cursor
+
+
+def read_page(body: Any) -> Page:
+    return Page(
+        events=[_read_event(event) for event in checked(body["events"], list)],
+        next_cursor=read_cursor(body["next_cursor"]),
+        more=checked(body["more"], bool),
+        timeout=checked(body["timeout"], bool),
+        server_time=checked(body["server_time_ms"], int) / 1000,
+        delay=checked(body["next_poll_delay_ms"], int) / 1000,
+    )
+
+
+def _read_event(body: Any) -> Event:
+    # Python 3.10 does not read the Z.
+    time = datetime.fromisoformat(body["time"].replace("Z", "+00:00"))
+    return Event(read_cursor(body["id"]), body["channel"], body["type"], body["data"], time)
+
+
+def read_refusal(status: int, body: Any, gateway_url: str) -> GatewayError:
+    code, message = checked(body["error"], str), checked(body["message"], str)
+    if code != "cursor_expired":
+        return GatewayError(status, code, message)
+    expired = CursorExpired(status, code, message)
+    expired.reason = body.get("reason", "")
+    expired.snapshot_url = urljoin(gateway_url, body.get("snapshot_url", ""))
+    return expired
+
+
+def may_pass(error: LongholdError) -> bool:
+    """Whether the same request could succeed later."""
+    return not isinstance(error, GatewayError) or error.status in (408, 429) or error.status >= 500
+
+
+def asked_wait(reply: Reply, body: Any, wall: float) -> float:
+    """The seconds for which a 429 or 503 sends the client away."""
+    if reply.status not in (429, 503):
+        return 0
+    if isinstance(body, dict) and isinstance(body.get("retry_after_ms"), int):
+        return float(str(body["retry_after_ms"])) / 1000
+    header = reply.headers.get("retry-after", "").strip()
+    if header.isdecimal():
+        return float(header)
+    # A date is measured against its sender's own clock, where that is known.
+    return (_read_date(header) or 0) - (_read_date(reply.headers.get("date", "")) or wall)
+
+
+def _read_date(text: str) -> float | None:
+    try:
+        parts = parsedate_tz(text)
+        return mktime_tz(parts) if parts else None
+    except MISREAD:
+        return None

@@ -1,0 +1,71 @@
+"""What the core asks of a runner.
+
+An operation is a generator. It yields each step that needs I/O, and is resumed with the step's
+result or has its exception thrown in. A runner that has been stopped closes the generator.
+"""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from .._models import Event
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Send:
+    """Gives a `Reply`, or raises `Unreachable`, within `timeout` seconds."""
+
+    method: str
+    url: str
+    timeout: float
+    body: bytes | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Sleeps. `until` is looked at whenever the runner is woken, and can end the sleep early."""
+
+    seconds: float
+    until: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs the application's code, and gives its result."""
+
+    function: Callable[[], Any]
+
+
+# An `Event` is handed to whoever iterates over the subscription.
+Step = Send | Wait | Call | Event
+Steps = Generator[Step, Any, T]
+
+
+class Stopped(BaseException):
+    """Unwinds a runner that was told to stop."""
+
+
+class Misuse(TypeError):
+    """A mistake in the calling program, which no retry would mend."""
+
+
+def resume(steps: Steps[object], result: object, error: Exception | None) -> Step | None:
+    """Passes on the last step's outcome, and gives the next step, or None at the end."""
+    try:
+        return steps.send(result) if error is None else steps.throw(error)
+    except StopIteration:
+        return None
+
+
+def keep_result(steps: Steps[T], results: list[T]) -> Steps[None]:
+    results.append((yield from steps))

@@ -1,0 +1,32 @@
+class LongholdError(Exception):
+    """The base of this package's errors."""
+
+
+class Unreachable(LongholdError):
+    """No whole reply came from the gateway, though something else may have answered."""
+
+
+class Unconfirmed(Unreachable):
+    """A write's reply was lost and its retry was refused, perhaps because it had been stored."""
+
+
+class GatewayError(LongholdError):
+    """The gateway refused a request. `code` is its name for the reason, such as `forbidden`."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(status, code, message)
+        self.status = status
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.status} {self.code})"
+
+
+class CursorExpired(GatewayError):
+    """Events after the cursor are gone. Reload your data, and resume from its cursor."""
+
+    reason: str = ""
+    """`retention`, or `unknown_log`."""
+    snapshot_url: str = ""
+    """Where the gateway says to reload from, as an absolute URL."""

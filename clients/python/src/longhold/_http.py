@@ -1,0 +1,43 @@
+"""What both runners need of httpx."""
+
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from ._core.steps import Send
+from ._errors import Unreachable
+
+REPLY_BYTES_MAX = 256 * 2**20
+# TLS can fail below httpx, which lets that through.
+NETWORK_FAULTS = (httpx.HTTPError, OSError)
+
+
+@dataclass(frozen=True)
+class Settings:
+    headers: Mapping[str, str]
+    verify: ssl.SSLContext | bool
+
+    def for_httpx(self) -> dict[str, Any]:
+        # The runner's deadline covers the whole request, where httpx's covers one read. A cap on
+        # connections would let holds starve publishes.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+        return {"headers": self.headers, "verify": self.verify, "timeout": None, "limits": limits}
+
+
+def arguments(send: Send) -> dict[str, Any]:
+    headers = [(name.encode(), value.encode()) for name, value in send.headers.items()]
+    return {"method": send.method, "url": send.url, "content": send.body, "headers": headers}
+
+
+def extend(body: bytearray, chunk: bytes, send: Send) -> None:
+    body += chunk
+    if len(body) > REPLY_BYTES_MAX:
+        raise Unreachable(f"the reply from {send.url} is over 256 MiB; check the URL")
+
+
+def no_reply(send: Send, cause: Exception | None = None) -> Unreachable:
+    why = f": {cause} ({type(cause).__name__})" if cause else f" in {send.timeout:.0f} s"
+    return Unreachable(f"no whole reply came from {send.url}{why}; check that the gateway is up")

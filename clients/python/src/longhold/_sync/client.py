@@ -1,0 +1,103 @@
+import functools
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from .._base import BaseClient, BaseJob, BaseSubscription
+from .._core import operations
+from .._core.follow import Follower, Handler
+from .._core.report import Reporter
+from .._core.session import Session
+from .._core.steps import Steps
+from .._http import Settings
+from .._models import Event
+from .lanes import Lanes
+from .runner import Runner
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Subscription(BaseSubscription[Runner]):
+    """Run it with a handler, or iterate over it. Your code stays on the calling thread."""
+
+    def run(self, handler: Handler) -> None:
+        """Calls the handler with each event until `stop`. If it raises, that event is retried."""
+        self._runner.run(self._steps_with(handler))
+
+    def __iter__(self) -> Generator[Event, None, None]:
+        """An event counts as handled, and its cursor is saved, when you ask for the next."""
+        return self._runner.events(self._steps(None))
+
+
+class Job(BaseJob[Runner]):
+    """Reports `running` inside its `with` block, then `done`, or `failed` on an exception."""
+
+    def __enter__(self) -> "Job":
+        self._new_runner().result(self._reporter.begin())
+        self._entered = True
+        keep_up = functools.partial(self._background.run, self._reporter.keep_up())
+        threading.Thread(target=keep_up, name="longhold job", daemon=True).start()
+        return self
+
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        self._finish(self._reporter.leave(exception))
+
+    def done(self, **fields: Any) -> None:
+        """Ends the job now, with some last fields such as its result."""
+        self._finish(self._reporter.end("done", fields))
+
+    def fail(self, message: str, **fields: Any) -> None:
+        """Ends the job now, as a failure."""
+        self._finish(self._reporter.end("failed", {"message": message, **fields}))
+
+    def _finish(self, steps: Steps[None]) -> None:
+        # An update that is still on its way can do no harm, since the last write is final.
+        self._background.stop()
+        self._new_runner().result(steps)
+
+
+def _method(
+    operation: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate["Longhold", P], T]:
+    @functools.wraps(operation)
+    def method(client: "Longhold", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client._runner().result(operation(client._session, *args, **kwargs))
+
+    return method
+
+
+class Longhold(BaseClient[Runner, Subscription, Job]):
+    """A blocking client. Threads may share it, and it may be made before a fork."""
+
+    publish = _method(operations.publish)
+    publish_batch = _method(operations.publish_batch)
+    cursor = _method(operations.cursor)
+    snapshot = _method(operations.snapshot)
+    get_state = _method(operations.get_state)
+    put_state = _method(operations.put_state)
+    patch_state = _method(operations.patch_state)
+    delete_state = _method(operations.delete_state)
+
+    def close(self) -> None:
+        """Stops its subscriptions and job reporters, and closes its connections."""
+        self._stop_runners()
+        self._lanes.close()
+
+    def __enter__(self) -> "Longhold":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self, settings: Settings) -> None:
+        self._lanes = Lanes(settings)
+
+    def _new_runner(self) -> Runner:
+        return Runner(self._lanes, self._session.clock)
+
+    def _subscription(self, follower: Follower) -> Subscription:
+        return Subscription(follower, self._runner())
+
+    def _job(self, reporter: Reporter) -> Job:
+        return Job(reporter, self._runner)

@@ -1,0 +1,110 @@
+import contextlib
+import inspect
+import queue
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from .. import _http
+from .._clock import Clock
+from .._core.steps import Call, Misuse, Reply, Send, Steps, Stopped, Wait, keep_result, resume
+from .._errors import LongholdError
+from .._models import Event
+from .lanes import Lanes
+
+T = TypeVar("T")
+
+
+class Runner:
+    """Carries out one operation on the calling thread."""
+
+    def __init__(self, lanes: Lanes, clock: Clock) -> None:
+        self._lanes = lanes
+        self._clock = clock
+        # Unlike an Event, a SimpleQueue takes no lock that a signal handler could deadlock on.
+        self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._stopped = False
+
+    def wake(self) -> None:
+        if self._alarm.empty():
+            self._alarm.put(None)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+
+    def result(self, steps: Steps[T]) -> T:
+        results: list[T] = []
+        self.run(keep_result(steps, results))
+        if not results:
+            raise LongholdError("the client was closed during the request")
+        return results[0]
+
+    def run(self, steps: Steps[object]) -> None:
+        """Returns when the steps end, or on a stop."""
+        for _ in self.events(steps):
+            pass
+
+    def events(self, steps: Steps[object]) -> Generator[Event, None, None]:
+        result: object = None
+        error: Exception | None = None
+        with contextlib.closing(steps), contextlib.suppress(Stopped):
+            while step := resume(steps, result, error):
+                result = error = None
+                if isinstance(step, Event):
+                    yield step
+                    continue
+                try:
+                    result = self._perform(step)
+                except Misuse:
+                    raise
+                except Exception as failure:
+                    error = failure
+
+    def _perform(self, step: Send | Wait | Call) -> Any:
+        if isinstance(step, Send):
+            return self._send(step)
+        if isinstance(step, Wait):
+            return self._wait(step.seconds, step.until)
+        result = step.function()
+        if inspect.isawaitable(result):
+            if inspect.iscoroutine(result):
+                result.close()
+            raise Misuse("Longhold cannot await an async callback; use AsyncLonghold")
+        return result
+
+    def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
+        deadline = self._clock.now() + seconds
+        while not self._stopped:
+            if until() or self._clock.now() >= deadline:
+                return
+            self._clock.doze(self._alarm, deadline)
+        raise Stopped
+
+    def _send(self, send: Send) -> Reply:
+        """The request gets a thread, so that this one can always leave it."""
+        if self._stopped:
+            raise Stopped
+        lane = self._lanes.take()
+        reply: Future[Reply] = Future()
+
+        def exchange() -> None:
+            try:
+                reply.set_result(lane.exchange(send))
+            except Exception as failure:
+                reply.set_exception(failure)
+            self.wake()
+
+        threading.Thread(target=exchange, name="longhold request", daemon=True).start()
+        try:
+            self._wait(send.timeout, reply.done)
+        finally:
+            if finished := reply.done():
+                self._lanes.give_back(lane)
+            else:
+                lane.abort()
+                reply.add_done_callback(lambda _: lane.close())
+        if not finished:
+            raise _http.no_reply(send)
+        return reply.result()

@@ -1,0 +1,101 @@
+import socket
+import threading
+from concurrent.futures import Future
+
+import pytest
+
+from harness.gateway import Gateway, token
+from longhold import Longhold
+from longhold._clock import Clock
+
+# Reached only when a test is about to fail.
+PATIENCE = 60
+
+
+class NoBackoff(Clock):
+    def roll(self):
+        return 0.0
+
+
+@pytest.fixture
+def gateway():
+    with Gateway() as running:
+        yield running
+
+
+@pytest.fixture
+def client(gateway):
+    with Longhold(gateway.url, token(), _clock=NoBackoff()) as connected:
+        yield connected
+
+
+class Peer:
+    """A server that the test plays by hand."""
+
+    def __init__(self, listener):
+        self.listener = listener
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.connections = []
+
+    def accept(self, tls=None):
+        """Gives the next connection, once its request has come."""
+        connection, _ = self.listener.accept()
+        connection.settimeout(PATIENCE)
+        if tls:
+            connection = tls.wrap_socket(connection, server_side=True)
+        self.connections.append(connection)
+        read_request(connection)
+        return connection
+
+
+@pytest.fixture
+def peer():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        playing = Peer(listener)
+        yield playing
+        for connection in playing.connections:
+            connection.close()
+
+
+def read_request(connection):
+    with connection.makefile("rb") as stream:
+        length = 0
+        while line := stream.readline().strip().lower():
+            if line.startswith(b"content-length:"):
+                length = int(line.split(b":")[1])
+        stream.read(length)
+
+
+def answer(connection, status, body):
+    connection.sendall(f"HTTP/1.1 {status} X\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+
+
+def is_closed(connection):
+    try:
+        return connection.recv(1) == b""
+    except ConnectionResetError:
+        return True
+
+
+def in_thread(function, *args, **options):
+    """Starts the function, and gives another that waits for its outcome."""
+    outcome = Future()
+
+    def run():
+        try:
+            outcome.set_result(function(*args, **options))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return lambda: outcome.result(PATIENCE)
+
+
+def take(subscription, count):
+    events = []
+    for event in subscription:
+        events.append(event)
+        if len(events) == count:
+            subscription.stop()
+    return events
