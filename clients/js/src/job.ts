@@ -18,7 +18,7 @@ export interface Job {
   update(fields: JobFields): void;
   /** Resolves once the job is stored as `done`. */
   done(fields?: JobFields): Promise<void>;
-  /** Resolves once the job is stored as `failed`, with the error's message. */
+  /** Resolves once the job is stored as `failed`, with the error as its `message`. */
   fail(error: unknown, fields?: JobFields): Promise<void>;
 }
 
@@ -82,7 +82,7 @@ export function reportJob(put: Put, signal?: AbortSignal): Job {
     done: (fields) => change({ ...fields, status: "done" }, true),
     fail(error, fields) {
       const message = error instanceof Error ? error.message : String(error);
-      return change({ ...fields, status: "failed", error: message }, true);
+      return change({ ...fields, status: "failed", message }, true);
     },
   };
 }

@@ -38,7 +38,11 @@ export async function withDeadline<T>(
   try {
     return await waitFor<T>(signal, (resolve, reject) => {
       work(controller.signal).then(resolve, reject);
-      return [runtime.timer(ms, () => reject(new Error(`no reply in ${ms} ms`)))];
+      return [
+        runtime.timer(ms, () => reject(new Error(`no reply in ${ms} ms`))),
+        // In the same tick, so that a request which is about to be sent is not.
+        listen(signal, "abort", () => controller.abort()),
+      ];
     });
   } catch (error) {
     controller.abort();
