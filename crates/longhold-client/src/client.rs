@@ -1,4 +1,4 @@
-//! Calls to one gateway, with retries.
+//! One gateway, and how to call it.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,36 +6,28 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhold_protocol::{After, Channel, Cursor, Key, NewEvent, Pattern, quoted};
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{RequestBuilder, Url, redirect};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use longhold_protocol::quoted;
+use reqwest::{Url, redirect};
 
-use crate::answer::Answer;
-use crate::{Error, Follower, Watcher, pinned, retry};
+use crate::environment::{Environment, System};
+use crate::request::root_cause;
+use crate::token::Token;
+use crate::{BoxError, Error, pinned};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than a hold, and than the gateway waits for its store.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
-/// However little patience there is, one attempt at a publish gets this long.
-const ATTEMPT_MIN: Duration = Duration::from_secs(5);
-/// Just over the most that a gateway can be set to send.
-const REPLY_BYTES_MAX: usize = 257 << 20;
-/// Inside the day for which a gateway remembers an idempotency key.
-const PUBLISH_PATIENCE_MAX: Duration = Duration::from_secs(23 * 3600);
 
 type OnRetry = dyn Fn(&Error, Duration) + Send + Sync;
 
-/// A gateway's address, and how to call it. Clones share their connections.
+/// A gateway's address, and how to call it. Clones share their connections and their token.
 #[derive(Clone)]
 pub struct Client {
-    http: reqwest::Client,
-    base: Url,
-    token: Option<Arc<dyn Fn() -> String + Send + Sync>>,
-    on_retry: Option<Arc<OnRetry>>,
-    patience: Duration,
+    pub(crate) http: reqwest::Client,
+    pub(crate) base: Url,
+    pub(crate) token: Arc<Token>,
+    pub(crate) on_retry: Arc<OnRetry>,
+    pub(crate) on_warning: Arc<dyn Fn(&str) + Send + Sync>,
+    pub(crate) patience: Duration,
+    pub(crate) environment: Arc<dyn Environment>,
 }
 
 impl Client {
@@ -61,7 +53,6 @@ impl Client {
         let mut http = http
             .user_agent(concat!("longhold/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT)
             // Following one would turn a POST into a GET.
             .redirect(redirect::Policy::none());
         if base.scheme() == "http" {
@@ -72,18 +63,41 @@ impl Client {
             http = http.no_proxy();
         }
         let http = http.build().map_err(|fault| Error::Invalid(root_cause(&fault)))?;
-        Ok(Self { http, base, token: None, on_retry: None, patience: Duration::MAX })
+        Ok(Self {
+            http,
+            base,
+            token: Arc::new(Token::None),
+            on_retry: Arc::new(|error, pause| {
+                tracing::warn!("{error}; trying again in {pause:.1?}")
+            }),
+            on_warning: Arc::new(|warning| tracing::warn!("{warning}")),
+            patience: Duration::MAX,
+            environment: Arc::new(System::new()),
+        })
     }
 
-    /// Sends a bearer token. `token` is called for every request, so it can renew one.
+    /// Sends a bearer token that is at hand. `token` is called for every request, and a `401`
+    /// is an error.
     #[must_use]
     pub fn with_token(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        self.token = Some(Arc::new(token));
+        self.token = Arc::new(Token::AtHand(Box::new(token)));
         self
     }
 
-    /// Gives up on a call that is still failing after this long. By default, reads never give
-    /// up, and a publish does after 23 hours.
+    /// Sends a bearer token that must be fetched. `fetch` is called for the first request and
+    /// after each `401`. If it fails, or takes over 30 s, it is tried again.
+    #[must_use]
+    pub fn with_token_source<F>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        let fetch = Box::new(move || Box::pin(fetch()) as _);
+        self.token = Arc::new(Token::Fetched { fetch, kept: Default::default() });
+        self
+    }
+
+    /// Gives up on whatever is still failing after this long. By default, reads never give up,
+    /// and writes do after 23 hours.
     #[must_use]
     pub fn with_patience(mut self, patience: Duration) -> Self {
         self.patience = patience;
@@ -91,145 +105,26 @@ impl Client {
     }
 
     /// Calls `notify` with each failure that will be retried, and the pause before that.
+    /// By default these are `tracing` warnings.
     #[must_use]
     pub fn on_retry(mut self, notify: impl Fn(&Error, Duration) + Send + Sync + 'static) -> Self {
-        self.on_retry = Some(Arc::new(notify));
+        self.on_retry = Arc::new(notify);
         self
     }
 
-    /// Publishes all of the events or none, and returns their ids.
-    ///
-    /// Every attempt carries the same idempotency key, so a retry never stores an event twice.
-    /// Without a key of yours, a random one is used.
-    pub async fn publish(
-        &self,
-        events: &[NewEvent],
-        idempotency_key: Option<&str>,
-    ) -> Result<Vec<Cursor>, Error> {
-        #[derive(Serialize)]
-        struct Batch<'a> {
-            events: &'a [NewEvent],
-        }
-        #[derive(Deserialize)]
-        struct Published {
-            ids: Vec<Cursor>,
-        }
-        let key = idempotency_key.map_or_else(random_key, |key| Ok(key.into()))?;
-        let request = (self.post("events", &Batch { events })?)
-            .header("Idempotency-Key", header("the idempotency key", &key)?);
-        let patience = self.patience.min(PUBLISH_PATIENCE_MAX);
-        self.call_for(patience, request.timeout(patience.max(ATTEMPT_MIN)), |it| it.json())
-            .await
-            .map(|Published { ids }| ids)
+    /// Calls `notify` with what is amiss but stops nothing, such as a clock that is wrong.
+    /// By default these are `tracing` warnings.
+    #[must_use]
+    pub fn on_warning(mut self, notify: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_warning = Arc::new(notify);
+        self
     }
 
-    /// The head of the log.
-    pub async fn cursor(&self) -> Result<Cursor, Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            cursor: Cursor,
-        }
-        self.call(self.http.get(self.url(&["cursor"]))).await.map(|Head { cursor }| cursor)
-    }
-
-    /// Follows `channels`, or with none, everything that the token may read.
-    pub fn follow(&self, channels: Vec<Pattern>, after: After) -> Follower {
-        Follower::new(self.clone(), channels, after)
-    }
-
-    /// Follows one key of a channel's state.
-    pub fn watch(&self, channel: Channel, key: Key) -> Watcher {
-        Watcher::new(self.clone(), channel, key)
-    }
-
-    pub(crate) fn get(&self, path: &[&str], query: &str) -> RequestBuilder {
-        let mut url = self.url(path);
-        url.set_query(Some(query));
-        self.http.get(url)
-    }
-
-    pub(crate) fn post(&self, route: &str, body: &impl Serialize) -> Result<RequestBuilder, Error> {
-        let body = serde_json::to_vec(body).map_err(|fault| Error::Invalid(fault.to_string()))?;
-        Ok(self.http.post(self.url(&[route])).header(CONTENT_TYPE, "application/json").body(body))
-    }
-
-    pub(crate) async fn call<T: DeserializeOwned>(
-        &self,
-        request: RequestBuilder,
-    ) -> Result<T, Error> {
-        self.call_with(request, |answer| answer.json()).await
-    }
-
-    pub(crate) async fn call_with<T>(
-        &self,
-        request: RequestBuilder,
-        decode: impl Fn(Answer) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.call_for(self.patience, request, decode).await
-    }
-
-    async fn call_for<T>(
-        &self,
-        patience: Duration,
-        request: RequestBuilder,
-        decode: impl Fn(Answer) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let began = Instant::now();
-        let (mut failures, mut is_in_doubt) = (0, false);
-        loop {
-            let again = request.try_clone().expect("the body is in memory, and the headers valid");
-            let mut error = match self.attempt(again).await.and_then(&decode) {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            };
-            is_in_doubt |= error.may_have_taken_effect();
-            if let Error::Unreachable { was_sent, .. } = &mut error {
-                *was_sent = is_in_doubt;
-            }
-            let failing_for = began.elapsed();
-            let Some(asked) = error.retry_after().filter(|_| failing_for < patience) else {
-                return Err(error);
-            };
-            let pause = retry::pause(failures, asked, fastrand::f64()).min(patience - failing_for);
-            if let Some(notify) = &self.on_retry {
-                notify(&error, pause);
-            }
-            sleep(pause).await;
-            failures = failures.saturating_add(1);
-        }
-    }
-
-    async fn attempt(&self, mut request: RequestBuilder) -> Result<Answer, Error> {
-        if let Some(token) = &self.token {
-            let mut bearer = header("the token", &format!("Bearer {}", token().trim()))?;
-            bearer.set_sensitive(true);
-            request = request.header("Authorization", bearer);
-        }
-        let url = || self.base.to_string();
-        let unreachable = |fault: reqwest::Error| Error::Unreachable {
-            url: url(),
-            cause: root_cause(&fault),
-            was_sent: !fault.is_connect(),
-        };
-        let mut response = request.send().await.map_err(unreachable)?;
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let mut body = Vec::new();
-        while body.len() < REPLY_BYTES_MAX
-            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Answer { url: url(), status, headers, body })
-    }
-
-    fn url(&self, path: &[&str]) -> Url {
-        let mut url = self.base.clone();
-        url.path_segments_mut()
-            .expect("an HTTP URL has a path")
-            .pop_if_empty()
-            .push("v1")
-            .extend(path);
-        url
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_environment(mut self, environment: impl Environment + 'static) -> Self {
+        self.environment = Arc::new(environment);
+        self
     }
 }
 
@@ -257,22 +152,4 @@ fn parse_base(text: &str) -> Result<Url, Error> {
 fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn header(what: &str, text: &str) -> Result<HeaderValue, Error> {
-    HeaderValue::from_bytes(text.as_bytes())
-        .map_err(|_| Error::Invalid(format!("{what} has a control character in it; remove that")))
-}
-
-fn random_key() -> Result<String, Error> {
-    let mut key = [0; 16];
-    getrandom::fill(&mut key)
-        .map_err(|fault| Error::Invalid(format!("no random numbers for a key: {fault}")))?;
-    Ok(hex::encode(key))
-}
-
-/// reqwest's own message only says that the request failed.
-fn root_cause(error: &reqwest::Error) -> String {
-    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
-    chain.last().unwrap_or(error).to_string()
 }

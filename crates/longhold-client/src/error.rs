@@ -1,19 +1,27 @@
 //! What can go wrong with a call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use longhold_protocol::{ApiError, ErrorCode};
 
+/// What your handlers, stores and token sources fail with. `?` turns any error into one.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a call failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The URL, token or key given to the client cannot be sent.
+    /// The URL, token or value given to the client cannot be sent.
     #[error("{0}")]
     Invalid(String),
     /// The gateway refused the request.
     #[error(transparent)]
     Refused(ApiError),
+    /// A write of state lost its reply, and the repeat was refused: perhaps because the first
+    /// attempt went through.
+    #[error("an earlier attempt may have been stored, so read the key; the repeat got: {0}")]
+    InDoubt(ApiError),
     /// No whole reply came.
     #[error("no answer from {url}: {cause}")]
     #[non_exhaustive]
@@ -33,31 +41,63 @@ pub enum Error {
         url: String,
         /// The reply's HTTP status.
         status: u16,
+        /// Its `Retry-After`.
+        retry_after: Option<Duration>,
+    },
+    /// Code of yours failed.
+    #[error("the {role} failed: {cause}")]
+    #[non_exhaustive]
+    Callback {
+        /// `handler`, `resync handler`, `cursor store` or `token source`.
+        role: &'static str,
+        /// What it returned.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
     },
 }
 
 impl Error {
-    /// Whether a publish that failed this way may have been stored all the same.
+    /// Whether a write that failed this way may have been stored all the same.
     pub fn may_have_taken_effect(&self) -> bool {
         match self {
-            Self::Invalid(_) => false,
+            Self::Invalid(_) | Self::Callback { .. } => false,
+            Self::InDoubt(_) => true,
             Self::Refused(error) => error.code == ErrorCode::StoreUnavailable,
             Self::Unreachable { was_sent, .. } => *was_sent,
             Self::Foreign { status, .. } => !(300..500).contains(status),
         }
     }
 
-    /// If the same request may yet succeed, the least time to wait before sending it again.
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
+    pub(crate) fn of(role: &'static str) -> impl Fn(BoxError) -> Self {
+        move |cause| Self::Callback { role, cause: cause.into() }
+    }
+
+    pub(crate) fn status(&self) -> Option<u16> {
         match self {
-            Self::Refused(error) if error.retry_after_ms.is_some() => {
-                error.retry_after_ms.map(Duration::from_millis)
-            }
-            Self::Refused(error) => (error.code.status() == 408).then_some(Duration::ZERO),
-            Self::Unreachable { .. } | Self::Foreign { status: 408 | 429 | 500.., .. } => {
-                Some(Duration::ZERO)
-            }
-            Self::Invalid(_) | Self::Foreign { .. } => None,
+            Self::Refused(error) if error.code != ErrorCode::Unknown => Some(error.code.status()),
+            Self::Foreign { status, .. } => Some(*status),
+            _ => None,
         }
+    }
+
+    /// Whether the same request may yet succeed.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Callback { .. })
+            || matches!(self.status(), Some(408 | 429 | 500..))
+            || matches!(self, Self::Refused(error) if error.retry_after_ms.is_some())
+    }
+
+    /// Whether something other than the gateway ended a request that was under way.
+    pub(crate) fn is_from_the_path(&self) -> bool {
+        matches!(self, Self::Unreachable { was_sent: true, .. } | Self::Foreign { .. })
+    }
+
+    /// How long the reply asked the client to stay away.
+    pub(crate) fn retry_after(&self) -> Duration {
+        let asked = match self {
+            Self::Refused(error) => error.retry_after_ms.map(Duration::from_millis),
+            Self::Foreign { retry_after, .. } => *retry_after,
+            _ => None,
+        };
+        asked.unwrap_or_default()
     }
 }

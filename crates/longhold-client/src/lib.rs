@@ -1,30 +1,24 @@
-//! A client for the longhold gateway: it publishes exactly once, and follows without gaps.
-//!
-//! ```no_run
-//! use longhold_client::Client;
-//! use longhold_client::protocol::After;
-//!
-//! # async fn follow(token: String) -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::new("http://127.0.0.1:7117")?.with_token(move || token.clone());
-//! let mut follower = client.follow(vec!["tickets:*".parse()?], After::Start);
-//! loop {
-//!     for event in follower.next_page().await?.events {
-//!         println!("{} {}", event.kind, event.data);
-//!     }
-//! }
-//! # }
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod answer;
 mod client;
+mod cursor_store;
+mod environment;
 mod error;
-mod follow;
 mod pinned;
-mod retry;
-mod watch;
+mod policy;
+mod publish;
+mod request;
+mod retries;
+mod state;
+mod subscription;
+mod token;
 
 pub use client::Client;
-pub use error::Error;
-pub use follow::Follower;
+pub use cursor_store::{CursorStore, FileStore, MemoryStore};
+#[doc(hidden)]
+pub use environment::Environment;
+pub use error::{BoxError, Error};
 pub use longhold_protocol as protocol;
-pub use watch::Watcher;
+pub use state::{Entry, Job, Stored, Watcher, Write, Written};
+pub use subscription::{Batch, State, Status, Subscription};

@@ -79,6 +79,7 @@ impl Remote {
         let client = client.on_retry(|error, pause| {
             note(format_args!("{error}; trying again in {:.1} s", pause.as_secs_f64()));
         });
+        let client = client.on_warning(|warning| note(format_args!("warning: {warning}")));
         let token = given(&self.token).map(String::from);
         let signer = if token.is_none() { Signer::find(&settings)? } else { None };
         match (token, signer, &self.tenant) {

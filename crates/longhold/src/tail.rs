@@ -1,18 +1,19 @@
 //! `longhold tail`
 
 use std::fmt;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
-use longhold_client::Error;
-use longhold_protocol::{Access, After, ApiError, Cursor, ErrorCode, Event, Pattern, decode_text};
+use anyhow::Context;
+use futures_util::TryStreamExt;
+use longhold_client::{CursorStore, Error, FileStore};
+use longhold_protocol::{Access, After, ApiError, ErrorCode, Event, Pattern};
 
 use crate::options::Remote;
 use crate::{block_on, note};
 
-const CURSOR_FILE_BYTES_MAX: u64 = 4096;
+const NO_FOLLOW_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 3 if events after the cursor are gone.")]
@@ -61,7 +62,7 @@ async fn follow(args: &Args) -> anyhow::Result<()> {
     }
     let mut client = args.remote.client(access)?;
     if args.no_follow {
-        client = client.with_patience(std::time::Duration::from_secs(10));
+        client = client.with_patience(NO_FOLLOW_PATIENCE);
     }
     let explain = |error| match error {
         Error::Refused(error) if error.code == ErrorCode::CursorExpired => {
@@ -70,32 +71,37 @@ async fn follow(args: &Args) -> anyhow::Result<()> {
         other => args.remote.explain(other),
     };
 
-    let file = args.cursor_file.as_deref();
-    let mut saved = file.map(load).transpose()?.flatten();
-    if let (Some(saved), After::Cursor(_)) = (saved, args.after) {
-        note(format_args!("Resuming from the saved cursor {saved}, and not from --after."));
+    // Not the subscription's own store: that would print a batch again if its save failed.
+    let mut file = args.cursor_file.as_ref().map(FileStore::new);
+    let saved = match &mut file {
+        Some(file) => file.load().await.map_err(anyhow::Error::from_boxed)?,
+        None => None,
+    };
+    let after = saved.map_or(args.after, After::from);
+    match (saved, args.after, &mut file) {
+        (Some(saved), After::Cursor(_), _) => {
+            note(format_args!("Resuming from the saved cursor {saved}, and not from --after."));
+        }
+        (None, After::Cursor(given), Some(file)) => {
+            file.save(given).await.map_err(anyhow::Error::from_boxed)?;
+        }
+        _ => {}
     }
-    let mut follower = client.follow(args.channels.clone(), saved.map_or(args.after, After::from));
-    // The first page does not wait, so that "now" is saved before anything can interrupt.
-    let mut page = follower.ready_page().await.map_err(explain)?;
-    loop {
-        match print(&page.events) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+    let mut subscription = client.subscribe(args.channels.clone()).after(after);
+    if args.no_follow {
+        subscription = subscription.until_caught_up();
+    }
+    let mut batches = subscription.batches();
+    while let Some(batch) = batches.try_next().await.map_err(explain)? {
+        match print(&batch.events) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             printed => printed.context("cannot write to standard output")?,
         }
-        if let Some(file) = file
-            && saved.replace(page.next_cursor) != Some(page.next_cursor)
-        {
-            save(file, page.next_cursor)
-                .with_context(|| format!("cannot save the cursor in {}", file.display()))?;
+        if let Some(file) = &mut file {
+            file.save(batch.cursor).await.map_err(anyhow::Error::from_boxed)?;
         }
-        page = match (args.no_follow, page.more) {
-            (true, false) => return Ok(()),
-            (true, true) => follower.ready_page().await,
-            (false, _) => follower.next_page().await,
-        }
-        .map_err(explain)?;
     }
+    Ok(())
 }
 
 fn print(events: &[Event]) -> io::Result<()> {
@@ -108,29 +114,4 @@ fn print(events: &[Event]) -> io::Result<()> {
         out.write_all(&line)?;
     }
     out.flush()
-}
-
-/// `None` if the file is missing or blank.
-fn load(file: &Path) -> anyhow::Result<Option<Cursor>> {
-    let mut bytes = Vec::new();
-    match File::open(file).and_then(|it| it.take(CURSOR_FILE_BYTES_MAX).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        read => read.with_context(|| format!("cannot read {}", file.display()))?,
-    };
-    let text = decode_text(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes));
-    let cursor = Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
-    cursor.map_err(|fault| anyhow!("{}: {fault}, or remove the file", file.display()))
-}
-
-/// Replaces the file in one step, so that a crash leaves the old cursor or the new.
-fn save(file: &Path, cursor: Cursor) -> io::Result<()> {
-    let file = fs::canonicalize(file).or_else(|_| std::path::absolute(file))?;
-    if fs::metadata(&file).is_ok_and(|found| !found.is_file()) {
-        return Err(io::Error::other("that is not a regular file"));
-    }
-    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
-    writeln!(draft, "{cursor}")?;
-    draft.as_file().sync_all()?;
-    draft.persist(&file)?;
-    Ok(())
 }

@@ -101,3 +101,13 @@ fn a_file_that_holds_no_cursor_is_refused_and_kept() {
     assert_eq!(tail.fails(1, CURSOR_FILE).fails(1, "is not a cursor").stdout, "");
     assert_eq!(saved(&gateway), "shopping list");
 }
+
+#[test]
+fn a_cursor_that_cannot_be_saved_stops_the_command() {
+    let gateway = Gateway::start();
+    gateway.api.publish("c", "1");
+
+    let tail = run(&mut gateway.command(&["tail", "c", "--cursor-file", "no/such/folder"]));
+
+    assert_eq!(printed_data(&tail.fails(1, "cannot save the cursor in no/such").stdout), ["1"]);
+}

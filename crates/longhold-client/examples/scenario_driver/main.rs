@@ -1,0 +1,185 @@
+//! Puts the client through the scenarios in `clients/scenarios`, whose README has the protocol.
+
+mod harness;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use harness::Harness;
+use longhold_client::protocol::{After, Event, NewEvent, Pattern};
+use longhold_client::{BoxError, Client, Entry, Error, Job, Status};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
+
+/// Fields stay as text until they are wanted, so that large integers pass whole.
+struct Message(HashMap<String, Box<RawValue>>);
+
+impl Message {
+    fn get<T: DeserializeOwned>(&self, field: &str) -> T {
+        let text = self.0.get(field).map_or("null", |value| value.get());
+        serde_json::from_str(text).unwrap_or_else(|fault| panic!("bad {field}: {fault}"))
+    }
+
+    fn flag(&self, field: &str) -> bool {
+        self.get::<Option<bool>>(field) == Some(true)
+    }
+
+    fn millis(&self, field: &str) -> Option<Duration> {
+        self.get::<Option<f64>>(field).map(|ms| Duration::from_micros((ms * 1e3) as u64))
+    }
+}
+
+#[derive(Default)]
+struct Driver {
+    harness: Harness,
+    client: OnceLock<Client>,
+    status: watch::Sender<Status>,
+    stop: Notify,
+    job: Mutex<Option<Job>>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let (sender, mut lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        std::io::stdin().lines().try_for_each(|line| sender.blocking_send(line.unwrap()))
+    });
+    let driver = Arc::new(Driver::default());
+    while let Some(line) = lines.recv().await {
+        let (driver, message) = (driver.clone(), Message(serde_json::from_str(&line).unwrap()));
+        if let Some(call) = message.get("call") {
+            driver.harness.answer(call, serde_json::from_str(&line).unwrap());
+            continue;
+        }
+        tokio::spawn(async move {
+            let id: u64 = message.get("id");
+            match driver.obey(&message).await {
+                Ok(json) => println!(r#"{{"id":{id},"ok":{json}}}"#),
+                Err(error) => println!("{}", json!({"id": id, "error": describe(&error)})),
+            }
+        });
+    }
+}
+
+impl Driver {
+    /// Returns JSON.
+    async fn obey(&self, command: &Message) -> Result<String, BoxError> {
+        let value = || command.get::<Box<RawValue>>("value");
+        match command.get::<String>("op").as_str() {
+            "open" => self.open(command)?,
+            "clock" => self.harness.move_clock(command.millis("now").unwrap()).await,
+            "subscribe" => self.subscribe(command).await?,
+            "stop" => self.stop.notify_one(),
+            "status" => return Ok(self.status().to_string()),
+            "publish" => {
+                let mut event = NewEvent::new(command.get("channel"), command.get("data"));
+                event.kind = command.get::<Option<_>>("type").unwrap_or(event.kind);
+                let key: Option<String> = command.get("key");
+                let ids = self.client().publish(&[event], key.as_deref()).await?;
+                return Ok(json!(ids[0]).to_string());
+            }
+            "put" => drop(self.entry(command).put(&value()).await?),
+            "patch" => drop(self.entry(command).patch(&value()).await?),
+            "delete" => drop(self.entry(command).delete(None).await?),
+            "get" => {
+                let stored = self.entry(command).get().await?;
+                return Ok(stored.map_or("null".into(), |stored| stored.value.to_string()));
+            }
+            "job" => {
+                let mut job = self.job.lock().await;
+                *job = Some(self.entry(command).start_job(&()).await?);
+            }
+            "progress" => {
+                let is_field = |(name, _): &(&String, _)| !matches!(name.as_str(), "id" | "op");
+                let fields: HashMap<_, _> = command.0.iter().filter(is_field).collect();
+                self.job.lock().await.as_ref().unwrap().update(&fields)?;
+            }
+            "done" => self.take_job().await.done(&()).await?,
+            "fail" => self.take_job().await.fail(command.get::<String>("message")).await?,
+            unknown => panic!("unknown op {unknown}"),
+        }
+        Ok("null".into())
+    }
+
+    fn open(&self, command: &Message) -> Result<(), Error> {
+        let harness = self.harness.clone();
+        harness.shared().epoch = command.millis("epoch_ms").unwrap();
+        harness.shared().roll = command.get("random");
+        let client = Client::new(&command.get::<String>("url"))?
+            .with_environment(harness.clone())
+            .on_warning(|warning| println!("{}", json!({"warning": warning})))
+            .on_retry(|error, pause| eprintln!("{error}; trying again in {pause:?}"));
+        let client = match command.get::<Option<String>>("token") {
+            Some(token) => client.with_token(move || token.clone()),
+            None => client.with_token_source(move || harness.clone().call(json!({"to": "token"}))),
+        };
+        self.client.set(client).unwrap();
+        Ok(())
+    }
+
+    async fn subscribe(&self, command: &Message) -> Result<(), Error> {
+        let status = self.status.clone();
+        let mut subscription = (self.client().subscribe(command.get::<Vec<Pattern>>("channels")))
+            .after(command.get::<Option<After>>("after").unwrap_or_default())
+            .store(self.harness.clone())
+            .mobile(command.flag("mobile"))
+            .on_status(move |latest| drop(status.send_replace(latest.clone())));
+        if let Some(interval) = command.millis("heartbeat_ms") {
+            subscription = subscription.heartbeat(interval);
+        }
+        if command.flag("resync") {
+            let harness = self.harness.clone();
+            subscription =
+                subscription.on_resync(move |_| harness.clone().call(json!({"to": "resync"})));
+        }
+        let harness = self.harness.clone();
+        let handle = async move |Event { id, channel, kind, data, .. }| {
+            let event = json!({"id": id, "channel": channel, "type": kind, "data": data.get()});
+            harness.clone().call(json!({"to": "event", "event": event})).await
+        };
+        tokio::select! {
+            ended = subscription.run(handle) => ended,
+            () = self.stop.notified() => Ok(()),
+        }
+    }
+
+    fn status(&self) -> Value {
+        let status = self.status.borrow();
+        json!({
+            "state": format!("{:?}", status.state).to_lowercase(),
+            "cursor": status.cursor,
+            "hold_ms": status.hold.as_secs_f64() * 1e3,
+            "clock_skew_ms": status.clock_skew_ms,
+            "requests": status.requests,
+            "events": status.events,
+            "timeouts": status.timeouts,
+            "failures": status.failures,
+            "cuts": status.cuts,
+            "repeats": status.repeats,
+            "resyncs": status.resyncs,
+        })
+    }
+
+    fn client(&self) -> &Client {
+        self.client.get().expect("open comes first")
+    }
+
+    fn entry(&self, command: &Message) -> Entry {
+        self.client().state(command.get("channel"), command.get("key"))
+    }
+
+    async fn take_job(&self) -> Job {
+        self.job.lock().await.take().expect("job comes first")
+    }
+}
+
+fn describe(error: &BoxError) -> Value {
+    let code = match error.downcast_ref() {
+        Some(Error::Refused(refusal) | Error::InDoubt(refusal)) => Some(refusal.code),
+        _ => None,
+    };
+    json!({"code": code, "message": error.to_string()})
+}

@@ -1,0 +1,55 @@
+//! Time and chance, behind a seam so that tests can supply their own.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+/// No part of the promised interface.
+pub trait Environment: Send + Sync {
+    /// A steady clock, counted from any moment.
+    fn now(&self) -> Duration;
+    /// The clock on the wall.
+    fn date(&self) -> SystemTime;
+    /// Dropping the future cancels the timer.
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()>;
+    /// Uniform in `0.0..1.0`.
+    fn roll(&self) -> f64;
+}
+
+impl dyn Environment {
+    pub(crate) async fn sleep_until(&self, moment: Duration) {
+        let left = moment.saturating_sub(self.now());
+        if !left.is_zero() {
+            self.sleep(left).await;
+        }
+    }
+}
+
+pub struct System {
+    began: Instant,
+}
+
+impl System {
+    pub fn new() -> Self {
+        Self { began: Instant::now() }
+    }
+}
+
+impl Environment for System {
+    fn now(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    fn date(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(time))
+    }
+
+    fn roll(&self) -> f64 {
+        fastrand::f64()
+    }
+}

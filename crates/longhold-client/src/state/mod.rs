@@ -1,0 +1,72 @@
+//! Keyed state: one key at a time, or all of some channels.
+
+mod job;
+mod snapshot;
+mod watch;
+mod write;
+
+use longhold_protocol::{Channel, ErrorCode, Key};
+use reqwest::header::ETAG;
+use reqwest::{Method, RequestBuilder};
+use serde_json::value::RawValue;
+
+pub use job::Job;
+pub use watch::Watcher;
+pub use write::{Write, Written};
+
+use crate::answer::Answer;
+use crate::{Client, Error};
+
+/// One key of a channel's state, whether or not it has a value.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    client: Client,
+    channel: Channel,
+    key: Key,
+}
+
+/// A key's value.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stored {
+    /// The JSON that was written, unchanged.
+    pub value: Box<RawValue>,
+    /// Its `ETag`, for [`Write::if_match`]. `None` if a proxy has dropped it.
+    pub tag: Option<String>,
+}
+
+impl Client {
+    /// A key to read, write, watch or report a job on.
+    pub fn state(&self, channel: Channel, key: Key) -> Entry {
+        Entry { client: self.clone(), channel, key }
+    }
+}
+
+impl Entry {
+    /// `None` if the key has no value.
+    pub async fn get(&self) -> Result<Option<Stored>, Error> {
+        self.client.read(self.request(Method::GET, &[]), |answer| decode_value(&answer)).await
+    }
+
+    fn request(&self, method: Method, query: &[(&str, String)]) -> RequestBuilder {
+        let path = ["channels", self.channel.as_str(), "state", self.key.as_str()];
+        self.client.request(method, &path, query)
+    }
+}
+
+fn decode_value(answer: &Answer) -> Result<Option<Stored>, Error> {
+    let tag = answer.header(ETAG).map(String::from);
+    unless_absent(answer.json().map(|value| Stored { value, tag }))
+}
+
+fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        // A route that does not exist is a 404 too.
+        Err(Error::Refused(error))
+            if error.code == ErrorCode::NotFound && !error.message.contains("no route") =>
+        {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,160 @@
+//! Following channels: the options, and the three ways to take events.
+
+mod delivery;
+mod reader;
+mod status;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{Stream, TryStreamExt, future};
+use longhold_protocol::{After, ApiError, Cursor, Event, Pattern};
+
+pub use status::{State, Status};
+
+use crate::policy::hold;
+use crate::{BoxError, Client, CursorStore, Error, MemoryStore};
+use delivery::{Delivery, Portion};
+
+/// More than any gateway grants.
+const HOLD_MAX: Duration = Duration::from_secs(24 * 3600);
+
+type OnResync = Box<dyn FnMut(ApiError) -> BoxFuture<'static, Result<Cursor, BoxError>> + Send>;
+
+/// Channels to follow, and how. Start it with [`run`](Self::run), [`events`](Self::events) or
+/// [`batches`](Self::batches), and drop what they return to stop it.
+#[must_use = "a subscription does nothing until it is run or streamed"]
+pub struct Subscription<S = MemoryStore> {
+    options: Options,
+    on_status: status::OnStatus,
+    store: S,
+}
+
+struct Options {
+    client: Client,
+    channels: Vec<Pattern>,
+    after: After,
+    hold: Duration,
+    is_mobile: bool,
+    heartbeat: Option<Duration>,
+    ends_when_caught_up: bool,
+    on_resync: Option<OnResync>,
+}
+
+/// Events that came together.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// In log order. There are none if only the cursor has moved.
+    pub events: Vec<Event>,
+    /// Where to resume once they are handled.
+    pub cursor: Cursor,
+}
+
+impl Client {
+    /// Follows `channels`, or with none, everything that the token may read.
+    pub fn subscribe(&self, channels: impl IntoIterator<Item = Pattern>) -> Subscription {
+        let options = Options {
+            client: self.clone(),
+            channels: channels.into_iter().collect(),
+            after: After::Start,
+            hold: hold::USUAL,
+            is_mobile: false,
+            heartbeat: None,
+            ends_when_caught_up: false,
+            on_resync: None,
+        };
+        Subscription { options, on_status: Box::new(|_| {}), store: MemoryStore::default() }
+    }
+}
+
+impl<S: CursorStore> Subscription<S> {
+    /// Where to begin if the store has no cursor. By default, with the oldest event kept.
+    pub fn after(mut self, after: impl Into<After>) -> Self {
+        self.options.after = after.into();
+        self
+    }
+
+    /// Resumes from this store's cursor, and saves each new one there.
+    pub fn store<T: CursorStore>(self, store: T) -> Subscription<T> {
+        Subscription { options: self.options, on_status: self.on_status, store }
+    }
+
+    /// The longest hold to ask for: 25 s by default, and from a second to a day.
+    pub fn hold(mut self, hold: Duration) -> Self {
+        self.options.hold = hold.clamp(hold::SHORTEST, HOLD_MAX);
+        self
+    }
+
+    /// On a mobile network, holds last at most 15 s.
+    pub fn mobile(mut self, is_mobile: bool) -> Self {
+        self.options.is_mobile = is_mobile;
+        self
+    }
+
+    /// Has the gateway send a space this often during a hold, for a proxy's idle timer.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.options.heartbeat = Some(interval);
+        self
+    }
+
+    /// Ends at the head of the log, and waits for no more.
+    pub fn until_caught_up(mut self) -> Self {
+        self.options.ends_when_caught_up = true;
+        self
+    }
+
+    /// When the cursor has expired, `resync` replaces your data and returns the cursor to resume
+    /// from. It is retried until it succeeds. Without it, the subscription stops with the error.
+    pub fn on_resync<F>(mut self, mut resync: impl FnMut(ApiError) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Cursor, BoxError>> + Send + 'static,
+    {
+        self.options.on_resync = Some(Box::new(move |expiry| Box::pin(resync(expiry))));
+        self
+    }
+
+    /// Calls `notify` at the start, and whenever the state or a counter changes.
+    pub fn on_status(mut self, notify: impl FnMut(&Status) + Send + 'static) -> Self {
+        self.on_status = Box::new(notify);
+        self
+    }
+
+    /// Gives each event to `handle`, and then saves its cursor. If either fails, the same event
+    /// is tried again after a pause.
+    pub async fn run(
+        self,
+        mut handle: impl AsyncFnMut(Event) -> Result<(), BoxError>,
+    ) -> Result<(), Error> {
+        let mut delivery = Delivery::start(self, Portion::Event).await?;
+        while let Some(mut batch) = delivery.current().await? {
+            let handled = match batch.events.pop() {
+                Some(event) => handle(event).await.map_err(Error::of("handler")),
+                None => Ok(()),
+            };
+            delivery.settle(handled).await?;
+        }
+        Ok(())
+    }
+
+    /// The events, one by one. Asking for the next says that the last is handled, and saves its
+    /// cursor. An error ends the stream.
+    pub fn events(self) -> impl Stream<Item = Result<Event, Error>> + Send + Unpin {
+        let batches = Delivery::stream(self, Portion::Event);
+        Box::pin(batches.try_filter_map(|mut batch| future::ok(batch.events.pop())))
+    }
+
+    /// Like [`events`](Self::events), with up to 1,000 events for each save.
+    pub fn batches(self) -> impl Stream<Item = Result<Batch, Error>> + Send + Unpin {
+        Box::pin(Delivery::stream(self, Portion::Page))
+    }
+}
+
+impl<S> fmt::Debug for Subscription<S> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { channels, after, .. } = &self.options;
+        (out.debug_struct("Subscription").field("channels", channels).field("after", after))
+            .finish_non_exhaustive()
+    }
+}

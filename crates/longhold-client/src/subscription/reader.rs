@@ -1,0 +1,200 @@
+//! The poll loop.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use longhold_protocol::{After, ApiError, Cursor, ErrorCode, Page, Pattern};
+use serde::Serialize;
+
+use super::status::{Monitor, OnStatus};
+use super::{Batch, Options, State};
+use crate::Error;
+use crate::policy::backoff;
+use crate::policy::hold::{self, Holds};
+use crate::policy::pace::{self, Pace};
+use crate::publish::decode_head;
+use crate::request::Attempt;
+use crate::retries::Retries;
+
+const PAGE_EVENTS: usize = 1000;
+const CLOCK_SKEW_MS_MAX: u64 = 5000;
+
+pub struct Reader {
+    /// Just past the last batch that was given out.
+    pub after: After,
+    pub monitor: Monitor,
+    options: Options,
+    holds: Holds,
+    pace: Pace,
+    retries: Retries,
+    not_before: Duration,
+    /// The refusal that calls for a resync, until one succeeds.
+    expiry: Option<ApiError>,
+    /// No poll has yet succeeded from a resync's cursor.
+    is_on_trial: bool,
+    has_warned: bool,
+    has_ended: bool,
+}
+
+#[derive(Serialize)]
+struct Poll<'a> {
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    channels: &'a [Pattern],
+    after: After,
+    wait: f64,
+    limit: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heartbeat: Option<f64>,
+}
+
+impl Reader {
+    pub fn new(options: Options, on_status: OnStatus) -> Self {
+        let longest = if options.is_mobile { options.hold.min(hold::MOBILE) } else { options.hold };
+        Self {
+            after: options.after,
+            monitor: Monitor::new(longest, on_status),
+            holds: Holds::up_to(longest),
+            pace: Pace::default(),
+            retries: Retries::for_loop(&options.client),
+            not_before: Duration::ZERO,
+            expiry: None,
+            is_on_trial: false,
+            has_warned: false,
+            has_ended: false,
+            options,
+        }
+    }
+
+    /// Waits until there are new events or a new cursor. `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Batch>, Error> {
+        while !self.has_ended {
+            self.options.client.environment.sleep_until(self.not_before).await;
+            let only_cursor = |cursor| Some(Batch { events: Vec::new(), cursor });
+            let outcome = match self.expiry.clone() {
+                Some(expiry) => self.resync(expiry).await.map(only_cursor),
+                None if self.after == After::Now => self.pin().await.map(only_cursor),
+                None => self.poll().await,
+            };
+            match outcome {
+                Ok(Some(batch)) => {
+                    self.after = batch.cursor.into();
+                    return Ok(Some(batch));
+                }
+                Ok(None) => {}
+                Err(error) => self.recover(error)?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn recover(&mut self, error: Error) -> Result<(), Error> {
+        match &error {
+            Error::Refused(expiry) if expiry.code == ErrorCode::CursorExpired => {
+                self.monitor.update(|status| status.state = State::Stale);
+                if self.options.on_resync.is_none() {
+                    return Err(error);
+                }
+                self.expiry = Some(expiry.clone());
+                // A resync that returns expired cursors must not make the loop spin.
+                if self.is_on_trial {
+                    self.not_before = self.retries.back_off(error)?;
+                }
+            }
+            _ => {
+                self.not_before = self.retries.next_attempt(error)?;
+                self.monitor.failed();
+            }
+        }
+        Ok(())
+    }
+
+    async fn resync(&mut self, expiry: ApiError) -> Result<Cursor, Error> {
+        let resync = self.options.on_resync.as_mut().expect("an expiry is kept only for a handler");
+        let cursor = resync(expiry).await.map_err(Error::of("resync handler"))?;
+        (self.expiry, self.is_on_trial) = (None, true);
+        self.monitor.update(|status| status.resyncs += 1);
+        Ok(cursor)
+    }
+
+    /// A retried "now" would be a later now, and skip what came between.
+    async fn pin(&mut self) -> Result<Cursor, Error> {
+        self.monitor.update(|status| status.requests += 1);
+        let client = &self.options.client;
+        let head = decode_head(client.attempt(client.head_request(), hold::MARGIN).await.answer?)?;
+        self.retries.reset();
+        Ok(head)
+    }
+
+    async fn poll(&mut self) -> Result<Option<Batch>, Error> {
+        let Options { client, channels, heartbeat, ends_when_caught_up, .. } = &self.options;
+        let asked = match ends_when_caught_up {
+            true => Duration::ZERO,
+            false => self.holds.ask(client.environment.roll()),
+        };
+        let (wait, heartbeat) =
+            (asked.as_millis() as f64 / 1e3, heartbeat.map(|it| it.as_secs_f64()));
+        let poll = Poll { channels, after: self.after, wait, limit: PAGE_EVENTS, heartbeat };
+        let request = client.post("poll", &poll)?;
+        self.monitor.update(|status| status.requests += 1);
+        let Attempt { answer, began, lasted } = client.attempt(request, asked + hold::MARGIN).await;
+
+        let page = answer.and_then(|answer| answer.json::<Page>());
+        if !asked.is_zero() {
+            let is_cut = self.holds.learn(asked, lasted, page.as_ref().err());
+            let hold = self.holds.present();
+            self.monitor.update(|status| {
+                status.hold = hold;
+                status.cuts += u64::from(is_cut);
+            });
+        }
+        Ok(self.accept(page?, began, pace::came_at_once(asked, lasted)))
+    }
+
+    fn accept(&mut self, mut page: Page, began: Duration, came_at_once: bool) -> Option<Batch> {
+        self.retries.reset();
+        self.is_on_trial = false;
+        self.has_ended = self.options.ends_when_caught_up && !page.more;
+
+        let before = if let After::Cursor(cursor) = self.after { Some(cursor) } else { None };
+        let (mut reached, sent) = (before, page.events.len());
+        page.events.retain(|event| {
+            let is_new = Some(event.id) > reached;
+            reached = reached.max(Some(event.id));
+            is_new
+        });
+        let cursor = reached.map_or(page.next_cursor, |reached| reached.max(page.next_cursor));
+        let has_moved = Some(cursor) != before;
+
+        let is_fruitless = match (page.events.is_empty(), sent > 0 || page.more) {
+            (false, _) => false,
+            (true, true) => !has_moved,
+            (true, false) => came_at_once,
+        };
+        let delay = Duration::from_millis(page.next_poll_delay_ms).min(backoff::ASKED_MAX);
+        let now = self.options.client.environment.now();
+        self.not_before = (now + delay).max(began + self.pace.gap(is_fruitless));
+
+        let clock_skew_ms = self.check_clock(page.server_time_ms);
+        self.monitor.update(|status| {
+            (status.state, status.clock_skew_ms) = (State::Live, clock_skew_ms);
+            status.timeouts += u64::from(page.timeout);
+            status.repeats += (sent - page.events.len()) as u64;
+        });
+        has_moved.then_some(Batch { events: page.events, cursor })
+    }
+
+    fn check_clock(&mut self, server_time_ms: u64) -> i64 {
+        let client = &self.options.client;
+        let ours = client.environment.date().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let skew_ms = (server_time_ms as i64).saturating_sub(ours.as_millis() as i64);
+        if skew_ms.unsigned_abs() > CLOCK_SKEW_MS_MAX && !self.has_warned {
+            self.has_warned = true;
+            (client.on_warning)(&format!(
+                "this machine's clock is {:.0} s {} the gateway's, so tokens may seem to expire \
+                 at the wrong time; set both by NTP",
+                skew_ms.unsigned_abs() as f64 / 1e3,
+                if skew_ms > 0 { "behind" } else { "ahead of" }
+            ));
+        }
+        skew_ms
+    }
+}

@@ -1,0 +1,134 @@
+//! What the client sends, and sends again, when a gateway or a proxy misbehaves.
+
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use longhold_client::protocol::{After, Cursor, ErrorCode, NewEvent};
+use longhold_client::{Client, Entry, Error};
+use serde_json::json;
+use serde_json::value::to_raw_value;
+
+use crate::mock::Answer::{self, HangUp, Html, Json};
+use crate::mock::Mock;
+
+fn cursor(position: u64) -> Cursor {
+    Cursor::from_parts(position, 1)
+}
+
+fn published(position: u64) -> Answer {
+    Json(201, json!({"ids": [cursor(position)]}))
+}
+
+fn head(position: u64) -> Answer {
+    Json(200, json!({"cursor": cursor(position)}))
+}
+
+fn empty_page(position: u64) -> Answer {
+    let page = json!({
+        "events": [], "next_cursor": cursor(position), "more": false, "timeout": true,
+        "server_time_ms": 0, "next_poll_delay_ms": 0,
+    });
+    Json(200, page)
+}
+
+fn entry(client: &Client) -> Entry {
+    client.state("c".parse().unwrap(), "k".parse().unwrap())
+}
+
+async fn publish(client: &Client) -> Result<Vec<Cursor>, Error> {
+    client.publish(&[NewEvent::new("c".parse().unwrap(), to_raw_value(&1).unwrap())], None).await
+}
+
+#[tokio::test]
+async fn a_publish_whose_reply_is_lost_is_repeated_with_the_same_key() {
+    let mock = Mock::answering([HangUp, published(1), published(2)]).await;
+    let client = Client::new(&mock.url).unwrap();
+
+    assert_eq!(publish(&client).await.unwrap(), [cursor(1)]);
+    assert_eq!(publish(&client).await.unwrap(), [cursor(2)]);
+
+    let [lost, repeat, next] = mock.requests().try_into().unwrap();
+    assert!(lost.idempotency_key.is_some());
+    assert_eq!(repeat, lost);
+    assert_ne!(next.idempotency_key, lost.idempotency_key);
+}
+
+#[tokio::test]
+async fn a_4xx_is_not_retried() {
+    let refusal = Json(403, json!({"error": "forbidden", "message": "no"}));
+    let mock = Mock::answering([refusal, Html(404), published(1)]).await;
+    let client = Client::new(&mock.url).unwrap();
+
+    let error = publish(&client).await.unwrap_err();
+    assert!(matches!(&error, Error::Refused(it) if it.code == ErrorCode::Forbidden), "{error:?}");
+    let error = publish(&client).await.unwrap_err();
+    assert!(matches!(error, Error::Foreign { status: 404, .. }), "{error:?}");
+    assert_eq!(mock.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_client_without_patience_gives_up_at_once() {
+    let mock = Mock::answering([Html(502), published(1)]).await;
+    let client = Client::new(&mock.url).unwrap().with_patience(Duration::ZERO);
+
+    let error = publish(&client).await.unwrap_err();
+    assert!(matches!(error, Error::Foreign { status: 502, .. }), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_path_prefix_is_kept() {
+    for prefix in ["/app/live", "/app/live/"] {
+        let mock = Mock::answering([published(1), head(1), empty_page(1)]).await;
+        let client = Client::new(&format!("{}{prefix}", mock.url)).unwrap();
+
+        publish(&client).await.unwrap();
+        let events = client.subscribe([]).after(After::Now).until_caught_up().events();
+        assert!(events.try_collect::<Vec<_>>().await.unwrap().is_empty());
+
+        assert_eq!(
+            mock.routes(),
+            ["POST /app/live/v1/events", "GET /app/live/v1/cursor", "POST /app/live/v1/poll"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_watcher_does_not_spin_when_a_proxy_drops_the_etag() {
+    // Without a tag to send back, each held read is answered at once.
+    let mock = Mock::answering([1, 1, 1, 2].map(|value| Json(200, json!(value)))).await;
+    let client = Client::new(&mock.url).unwrap();
+    let mut watcher = entry(&client).watch();
+    assert_eq!(watcher.next_value().await.unwrap().unwrap().get(), "1");
+    let began = Instant::now();
+
+    assert_eq!(watcher.next_value().await.unwrap().unwrap().get(), "2");
+
+    assert_eq!(mock.requests().len(), 4);
+    assert!(began.elapsed() >= Duration::from_millis(750), "each repeat should earn a pause");
+}
+
+#[tokio::test]
+async fn a_refusal_after_a_lost_reply_leaves_a_write_in_doubt() {
+    let refusal = Json(412, json!({"error": "precondition_failed", "message": ""}));
+    let mock = Mock::answering([HangUp, refusal]).await;
+
+    let error = entry(&Client::new(&mock.url).unwrap()).put(&1).if_absent().await.unwrap_err();
+
+    assert!(matches!(error, Error::InDoubt(_)) && error.may_have_taken_effect(), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_snapshot_begins_again_if_it_expires_and_refuses_a_page_that_repeats() {
+    let page = |value: u64, next: Option<&str>| {
+        let state = json!([{"channel": "c", "key": "k", "value": value}]);
+        Json(200, json!({"state": state, "cursor": cursor(value), "next_page": next}))
+    };
+    let expired = Json(410, json!({"error": "cursor_expired", "message": ""}));
+    let more = || page(1, Some("p"));
+    let mock = Mock::answering([more(), expired, page(2, None), more(), more()]).await;
+    let client = Client::new(&mock.url).unwrap();
+
+    let snapshot = client.snapshot(&[]).await.unwrap();
+    assert_eq!((snapshot.state.len(), snapshot.cursor), (1, cursor(2)));
+    assert!(matches!(client.snapshot(&[]).await, Err(Error::Foreign { status: 200, .. })));
+}
