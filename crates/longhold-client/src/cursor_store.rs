@@ -14,7 +14,7 @@ const FILE_BYTES_MAX: u64 = 4096;
 
 /// Keeps one subscription's cursor. Write the methods as `async fn`.
 pub trait CursorStore: Send {
-    /// Called once, at the start. An error stops the subscription.
+    /// Called at the start, and again after an error.
     fn load(&mut self) -> impl Future<Output = Result<Option<Cursor>, BoxError>> + Send;
 
     /// Called once all events up to `cursor` are handled. After an error, the last of them is

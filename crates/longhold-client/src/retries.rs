@@ -10,18 +10,28 @@ use crate::policy::backoff;
 use crate::{Client, Error};
 
 /// For a request that is not held. Longer than the gateway waits for its store.
-pub const ATTEMPT_MAX: Duration = Duration::from_secs(40);
+const ATTEMPT_MAX: Duration = Duration::from_secs(40);
 /// However little patience there is, one attempt gets this long.
 const ATTEMPT_MIN: Duration = Duration::from_secs(5);
 /// Inside the day for which a gateway remembers an idempotency key.
 const WRITE_PATIENCE_MAX: Duration = Duration::from_secs(23 * 3600);
 
+/// What is being tried, which decides how much is put up with.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Outlasts whatever is not the gateway, and a run of bad tokens.
+    Loop,
+    /// Reports those, since the URL may be wrong.
+    Read,
+    /// Like a read, but does not stop at a reply that leaves it in doubt.
+    Write,
+}
+
 /// A run of failures.
 pub struct Retries {
     client: Client,
     patience: Duration,
-    /// A loop outlasts a login page or a run of bad tokens. A single call reports them.
-    is_loop: bool,
+    kind: Kind,
     since: Option<Duration>,
     failures: u32,
     has_renewed: bool,
@@ -32,16 +42,17 @@ impl Retries {
         Self {
             client: client.clone(),
             patience: client.patience,
-            is_loop: true,
+            kind: Kind::Loop,
             since: None,
             failures: 0,
             has_renewed: false,
         }
     }
 
-    fn for_call(client: &Client, patience: Duration) -> Self {
+    fn for_call(client: &Client, kind: Kind) -> Self {
+        let most = if kind == Kind::Write { WRITE_PATIENCE_MAX } else { Duration::MAX };
         let since = Some(client.environment.now());
-        Self { patience, is_loop: false, since, ..Self::for_loop(client) }
+        Self { patience: client.patience.min(most), kind, since, ..Self::for_loop(client) }
     }
 
     pub fn reset(&mut self) {
@@ -55,8 +66,12 @@ impl Retries {
             self.has_renewed = true;
             return Ok(self.client.environment.now());
         }
-        let may_clear_up = needs_token || matches!(error, Error::Foreign { .. });
-        if error.is_passing() || (self.is_loop && may_clear_up) {
+        let is_put_up_with = match self.kind {
+            Kind::Loop => needs_token || matches!(error, Error::Foreign { .. }),
+            Kind::Read => false,
+            Kind::Write => error.may_have_taken_effect(),
+        };
+        if error.is_passing() || is_put_up_with {
             return self.back_off(error);
         }
         Err(error)
@@ -83,7 +98,7 @@ impl Client {
         request: RequestBuilder,
         decode: impl Fn(Answer) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.call(self.patience, request, decode).await.map_err(|(error, _)| error)
+        self.call(Kind::Read, request, decode).await.map_err(|(error, _)| error)
     }
 
     pub(crate) async fn write<T>(
@@ -93,7 +108,7 @@ impl Client {
     ) -> Result<T, Error> {
         use ErrorCode::{PreconditionFailed, StateFinal};
 
-        let written = self.call(self.patience.min(WRITE_PATIENCE_MAX), request, decode).await;
+        let written = self.call(Kind::Write, request, decode).await;
         written.map_err(|failure| match failure {
             (Error::Refused(error), true)
                 if matches!(error.code, PreconditionFailed | StateFinal) =>
@@ -107,12 +122,12 @@ impl Client {
     /// With an error comes whether any attempt may have taken effect.
     async fn call<T>(
         &self,
-        patience: Duration,
+        kind: Kind,
         request: RequestBuilder,
         decode: impl Fn(Answer) -> Result<T, Error>,
     ) -> Result<T, (Error, bool)> {
-        let limit = patience.clamp(ATTEMPT_MIN, ATTEMPT_MAX);
-        let (mut retries, mut is_in_doubt) = (Retries::for_call(self, patience), false);
+        let limit = self.patience.clamp(ATTEMPT_MIN, ATTEMPT_MAX);
+        let (mut retries, mut is_in_doubt) = (Retries::for_call(self, kind), false);
         loop {
             let again = request.try_clone().expect("the body is in memory, and the headers valid");
             let mut error = match self.attempt(again, limit).await.answer.and_then(&decode) {

@@ -101,9 +101,9 @@ impl Job {
         self.end(last).await
     }
 
-    /// Makes the last write, with `"status":"failed"` and the `error`.
+    /// Makes the last write, with `"status":"failed"` and `error` as the `message`.
     pub async fn fail(self, error: impl Display) -> Result<(), Error> {
-        let last = to_fields(&json!({"status": "failed", "error": error.to_string()}))?;
+        let last = to_fields(&json!({"status": "failed", "message": error.to_string()}))?;
         self.end(last).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use futures_util::{Stream, TryFutureExt, stream};
+use futures_util::{Stream, stream};
 use longhold_protocol::After;
 
 use super::reader::Reader;
@@ -21,6 +21,7 @@ pub struct Delivery<S> {
     client: Client,
     reader: Reader,
     store: S,
+    has_loaded: bool,
     portion: Portion,
     /// What is left of one page. The reader is not asked for more until this is empty.
     unsettled: VecDeque<Batch>,
@@ -28,48 +29,67 @@ pub struct Delivery<S> {
 }
 
 impl<S: CursorStore> Delivery<S> {
-    pub async fn start(subscription: Subscription<S>, portion: Portion) -> Result<Self, Error> {
-        let Subscription { options, on_status, mut store } = subscription;
-        let client = options.client.clone();
-        let mut reader = Reader::new(options, on_status);
-        if let Some(saved) = store.load().await.map_err(Error::of("cursor store"))? {
-            reader.after = saved.into();
+    pub fn new(subscription: Subscription<S>, portion: Portion) -> Self {
+        let Subscription { options, on_status, store } = subscription;
+        Self {
+            client: options.client.clone(),
+            retries: Retries::for_loop(&options.client),
+            reader: Reader::new(options, on_status),
+            store,
+            has_loaded: false,
+            portion,
+            unsettled: VecDeque::new(),
         }
-        if let After::Cursor(cursor) = reader.after {
-            reader.monitor.update(|status| status.cursor = Some(cursor));
-        }
-        let retries = Retries::for_loop(&client);
-        Ok(Self { client, reader, store, portion, unsettled: VecDeque::new(), retries })
     }
 
-    /// Each batch is settled when the next is asked for.
-    pub fn stream(
-        subscription: Subscription<S>,
-        portion: Portion,
-    ) -> impl Stream<Item = Result<Batch, Error>> + Send {
-        let step = |mut delivery: Self| async move {
-            if !delivery.unsettled.is_empty() {
-                delivery.settle(Ok(())).await?;
+    /// Settles the last batch by how it was `handled`, and gives the one to handle now: after a
+    /// failure, the same again.
+    #[expect(clippy::manual_async_fn, reason = "callers cannot infer Send beside an async closure")]
+    pub fn next(
+        &mut self,
+        handled: Result<(), Error>,
+    ) -> impl Future<Output = Result<Option<Batch>, Error>> + Send {
+        async move {
+            while !self.has_loaded {
+                self.load().await?;
             }
-            Ok(delivery.current().await?.map(|batch| (batch, delivery)))
-        };
-        Self::start(subscription, portion)
-            .map_ok(move |delivery| stream::try_unfold(delivery, step))
-            .try_flatten_stream()
-    }
-
-    /// The batch to handle. It stays the same until it is settled well.
-    pub async fn current(&mut self) -> Result<Option<Batch>, Error> {
-        if self.unsettled.is_empty()
-            && let Some(batch) = self.reader.next().await?
-        {
-            self.queue(batch);
+            self.settle(handled).await?;
+            if self.unsettled.is_empty()
+                && let Some(batch) = self.reader.next().await?
+            {
+                self.queue(batch);
+            }
+            Ok(self.unsettled.front().cloned())
         }
-        Ok(self.unsettled.front().cloned())
     }
 
-    /// Saves the current batch's cursor and moves on, or else waits out a backoff.
-    pub async fn settle(&mut self, handled: Result<(), Error>) -> Result<(), Error> {
+    pub fn into_stream(self) -> impl Stream<Item = Result<Batch, Error>> + Send {
+        stream::try_unfold(self, |mut delivery| async move {
+            Ok(delivery.next(Ok(())).await?.map(|batch| (batch, delivery)))
+        })
+    }
+
+    async fn load(&mut self) -> Result<(), Error> {
+        match self.store.load().await.map_err(Error::of("cursor store")) {
+            Ok(saved) => self.reader.after = saved.map_or(self.reader.after, After::from),
+            Err(error) => return self.back_off(error).await,
+        }
+        self.has_loaded = true;
+        self.retries.reset();
+        if let After::Cursor(cursor) = self.reader.after {
+            self.reader.monitor.update(|status| status.cursor = Some(cursor));
+        }
+        Ok(())
+    }
+
+    async fn back_off(&mut self, error: Error) -> Result<(), Error> {
+        self.reader.monitor.failed();
+        let moment = self.retries.back_off(error)?;
+        self.client.environment.sleep_until(moment).await;
+        Ok(())
+    }
+
+    async fn settle(&mut self, handled: Result<(), Error>) -> Result<(), Error> {
         let Some(batch) = self.unsettled.front() else { return Ok(()) };
         let (cursor, count) = (batch.cursor, batch.events.len() as u64);
         let saved = match handled {
@@ -77,10 +97,7 @@ impl<S: CursorStore> Delivery<S> {
             failed => failed,
         };
         if let Err(error) = saved {
-            self.reader.monitor.failed();
-            let moment = self.retries.back_off(error)?;
-            self.client.environment.sleep_until(moment).await;
-            return Ok(());
+            return self.back_off(error).await;
         }
         self.unsettled.pop_front();
         self.retries.reset();

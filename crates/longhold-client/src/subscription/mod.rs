@@ -127,13 +127,12 @@ impl<S: CursorStore> Subscription<S> {
         self,
         mut handle: impl AsyncFnMut(Event) -> Result<(), BoxError>,
     ) -> Result<(), Error> {
-        let mut delivery = Delivery::start(self, Portion::Event).await?;
-        while let Some(mut batch) = delivery.current().await? {
-            let handled = match batch.events.pop() {
+        let (mut delivery, mut handled) = (Delivery::new(self, Portion::Event), Ok(()));
+        while let Some(mut batch) = delivery.next(handled).await? {
+            handled = match batch.events.pop() {
                 Some(event) => handle(event).await.map_err(Error::of("handler")),
                 None => Ok(()),
             };
-            delivery.settle(handled).await?;
         }
         Ok(())
     }
@@ -141,13 +140,13 @@ impl<S: CursorStore> Subscription<S> {
     /// The events, one by one. Asking for the next says that the last is handled, and saves its
     /// cursor. An error ends the stream.
     pub fn events(self) -> impl Stream<Item = Result<Event, Error>> + Send + Unpin {
-        let batches = Delivery::stream(self, Portion::Event);
+        let batches = Delivery::new(self, Portion::Event).into_stream();
         Box::pin(batches.try_filter_map(|mut batch| future::ok(batch.events.pop())))
     }
 
     /// Like [`events`](Self::events), with up to 1,000 events for each save.
     pub fn batches(self) -> impl Stream<Item = Result<Batch, Error>> + Send + Unpin {
-        Box::pin(Delivery::stream(self, Portion::Page))
+        Box::pin(Delivery::new(self, Portion::Page).into_stream())
     }
 }
 

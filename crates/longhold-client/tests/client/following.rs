@@ -114,9 +114,10 @@ async fn a_stream_that_is_polled_and_left_loses_nothing() {
 }
 
 #[tokio::test]
-async fn a_cursor_file_that_cannot_be_read_stops_the_subscription() {
+async fn a_cursor_file_that_cannot_be_read_is_not_taken_for_an_empty_one() {
     let (client, file) = (real_gateway().await, tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&file, "shopping list").unwrap();
+    let client = client.with_patience(std::time::Duration::ZERO);
 
     let ended = client.subscribe([]).store(FileStore::new(file.path())).run(async |_| Ok(())).await;
 

@@ -79,7 +79,7 @@ async fn a_jobs_last_write_has_every_field_and_is_final() {
 
     job.fail("no such table").await.unwrap();
 
-    let last = json!({"status": "failed", "error": "no such table", "total": 9, "progress": 4});
+    let last = json!({"status": "failed", "message": "no such table", "total": 9, "progress": 4});
     assert_eq!(value(&key).await.parse::<Value>().unwrap(), last);
     assert_eq!(refusal(key.start_job(&()).await), ErrorCode::StateFinal);
 }
