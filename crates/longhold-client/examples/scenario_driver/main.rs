@@ -135,10 +135,9 @@ impl Driver {
             subscription =
                 subscription.on_resync(move |_| harness.clone().call(json!({"to": "resync"})));
         }
-        let harness = self.harness.clone();
-        let handle = async move |Event { id, channel, kind, data, .. }| {
+        let handle = |Event { id, channel, kind, data, .. }| {
             let event = json!({"id": id, "channel": channel, "type": kind, "data": data.get()});
-            harness.clone().call(json!({"to": "event", "event": event})).await
+            self.harness.clone().call(json!({"to": "event", "event": event}))
         };
         tokio::select! {
             ended = subscription.run(handle) => ended,

@@ -44,23 +44,17 @@ impl<S: CursorStore> Delivery<S> {
 
     /// Settles the last batch by how it was `handled`, and gives the one to handle now: after a
     /// failure, the same again.
-    #[expect(clippy::manual_async_fn, reason = "callers cannot infer Send beside an async closure")]
-    pub fn next(
-        &mut self,
-        handled: Result<(), Error>,
-    ) -> impl Future<Output = Result<Option<Batch>, Error>> + Send {
-        async move {
-            while !self.has_loaded {
-                self.load().await?;
-            }
-            self.settle(handled).await?;
-            if self.unsettled.is_empty()
-                && let Some(batch) = self.reader.next().await?
-            {
-                self.queue(batch);
-            }
-            Ok(self.unsettled.front().cloned())
+    pub async fn next(&mut self, handled: Result<(), Error>) -> Result<Option<Batch>, Error> {
+        while !self.has_loaded {
+            self.load().await?;
         }
+        self.settle(handled).await?;
+        if self.unsettled.is_empty()
+            && let Some(batch) = self.reader.next().await?
+        {
+            self.queue(batch);
+        }
+        Ok(self.unsettled.front().cloned())
     }
 
     pub fn into_stream(self) -> impl Stream<Item = Result<Batch, Error>> + Send {

@@ -123,10 +123,11 @@ impl<S: CursorStore> Subscription<S> {
 
     /// Gives each event to `handle`, and then saves its cursor. If either fails, the same event
     /// is tried again after a pause.
-    pub async fn run(
-        self,
-        mut handle: impl AsyncFnMut(Event) -> Result<(), BoxError>,
-    ) -> Result<(), Error> {
+    // Not `AsyncFnMut`, which the compiler often cannot prove `Send` inside `tokio::spawn`.
+    pub async fn run<F>(self, mut handle: impl FnMut(Event) -> F) -> Result<(), Error>
+    where
+        F: Future<Output = Result<(), BoxError>>,
+    {
         let (mut delivery, mut handled) = (Delivery::new(self, Portion::Event), Ok(()));
         while let Some(mut batch) = delivery.next(handled).await? {
             handled = match batch.events.pop() {

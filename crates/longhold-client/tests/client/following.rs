@@ -77,9 +77,9 @@ async fn a_spawned_handler_may_borrow_and_gets_a_failed_event_again() {
 
     let seen = tokio::spawn(async move {
         let mut seen = Vec::new();
-        let handled = subscription.run(async |event| {
+        let handled = subscription.run(|event| {
             seen.push(event.data.to_string());
-            if seen.len() == 1 { Err("not yet".into()) } else { Ok(()) }
+            std::future::ready(if seen.len() == 1 { Err("not yet".into()) } else { Ok(()) })
         });
         handled.await.map(|()| seen)
     });

@@ -2,7 +2,7 @@
 
 mod greeting;
 mod logging;
-mod process;
+pub mod process;
 
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;

@@ -1,0 +1,109 @@
+//! A support desk that works by itself. Each ticket is a key of state.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use longhold_client::{Client, Entry};
+use longhold_protocol::{Channel, Key};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::note;
+
+const PAUSE_MS: Range<u64> = 6000..12_000;
+const FIRST_NUMBER: usize = 1041;
+/// About how many tickets the desk leaves in a column.
+const COLUMN_LENGTH: usize = 3;
+
+/// A title, a topic, and whether it is urgent.
+const REQUESTS: [(&str, &str, bool); 16] = [
+    ("Password reset link has expired", "Accounts", false),
+    ("Invoice shows last year's address", "Billing", false),
+    ("Search ignores accented letters", "Search", false),
+    ("Webhooks arrive twice after a retry", "API", true),
+    ("Calendar is an hour off since Sunday", "Calendar", false),
+    ("Card was charged twice for one order", "Billing", true),
+    ("Uploads over 2 GB stop at 99%", "Files", false),
+    ("Single sign-on returns to the login page", "Accounts", true),
+    ("Charts are unreadable in dark mode", "Reports", false),
+    ("Notifications stop when the phone sleeps", "Mobile", false),
+    ("Checkout fails behind a company proxy", "Billing", true),
+    ("A deleted project still shows in the list", "Projects", false),
+    ("CSV import drops leading zeros", "Files", false),
+    ("Invitations land in the spam folder", "Email", false),
+    ("API key was pasted into a public page", "API", true),
+    ("Weekly report came with no figures", "Reports", false),
+];
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Stage {
+    New,
+    Working,
+    Solved,
+}
+
+#[derive(Deserialize)]
+struct Ticket {
+    number: u32,
+    stage: Stage,
+}
+
+pub fn channel() -> Channel {
+    "tickets".parse().expect("this is a valid name")
+}
+
+pub async fn fill(client: &Client) -> anyhow::Result<()> {
+    use Stage::{New, Solved, Working};
+
+    let stages = [Solved, Solved, Solved, Working, Working, New, New];
+    for (number, stage) in (FIRST_NUMBER..).zip(stages) {
+        open(&client.state(channel(), number.to_string().parse()?), number, stage).await?;
+    }
+    Ok(())
+}
+
+pub async fn keep_busy(client: &Client) -> anyhow::Result<()> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(PAUSE_MS))).await;
+        if let Err(error) = act(client).await {
+            note(format_args!("The desk could not change a ticket: {error}"));
+        }
+    }
+}
+
+/// Opens a ticket, or moves one along.
+pub async fn act(client: &Client) -> anyhow::Result<()> {
+    let state = client.snapshot(&[channel().into()]).await?.state;
+    let mut tickets: Vec<(Key, Ticket)> = (state.into_iter())
+        .filter_map(|it| Some((it.key, serde_json::from_str(it.value.get()).ok()?)))
+        .collect();
+    tickets.sort_by_key(|(_, ticket)| ticket.number);
+    let [new, working, solved] = [Stage::New, Stage::Working, Stage::Solved].map(|stage| {
+        let column = tickets.iter().filter(|(_, ticket)| ticket.stage == stage);
+        column.map(|(key, _)| client.state(channel(), key.clone())).collect::<Vec<_>>()
+    });
+
+    if solved.len() > COLUMN_LENGTH {
+        solved[0].delete(None).await?;
+    } else if new.len() < COLUMN_LENGTH {
+        let number = tickets.last().map_or(FIRST_NUMBER, |(_, last)| last.number as usize + 1);
+        let fresh = client.state(channel(), number.to_string().parse()?);
+        // Taking the place of the oldest solved ticket keeps the board short with one event.
+        let entry = if solved.len() == COLUMN_LENGTH { &solved[0] } else { &fresh };
+        open(entry, number, Stage::New).await?;
+    } else if working.len() >= COLUMN_LENGTH - 1 && solved.len() < COLUMN_LENGTH {
+        working[0].patch(&json!({"stage": Stage::Solved})).await?;
+    } else {
+        new[0].patch(&json!({"stage": Stage::Working})).await?;
+    }
+    Ok(())
+}
+
+async fn open(entry: &Entry, number: usize, stage: Stage) -> anyhow::Result<()> {
+    let (title, topic, urgent) = REQUESTS[number.abs_diff(FIRST_NUMBER) % REQUESTS.len()];
+    let ticket =
+        json!({"number": number, "title": title, "topic": topic, "urgent": urgent, "stage": stage});
+    entry.put(&ticket).await?;
+    Ok(())
+}

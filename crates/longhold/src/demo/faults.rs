@@ -1,0 +1,56 @@
+//! Real trouble for the page's client: a proxy that cuts holds, and a log that moves on.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use longhold_client::{Client, Error};
+use longhold_protocol::{ErrorCode, NewEvent};
+use serde_json::value::to_raw_value;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::desk;
+
+/// Names the page that sent a request.
+pub const PAGE_HEADER: &str = "demo-page";
+const CUT_AFTER: Duration = Duration::from_secs(3);
+const FILLER_BYTES: usize = 200_000;
+const FILLERS_MAX: usize = 100;
+const FILLER_PAUSE: Duration = Duration::from_millis(100);
+
+/// The one page whose holds are being cut, so that a reload or another tab starts clean.
+pub type Victim = watch::Sender<Option<HeaderValue>>;
+
+/// Does what a proxy with a short timeout does.
+pub async fn cut_holds(State(victim): State<Victim>, request: Request, next: Next) -> Response {
+    let page = request.headers().get(PAGE_HEADER).cloned();
+    let cut = async {
+        sleep(CUT_AFTER).await;
+        victim.subscribe().wait_for(|victim| victim.is_some() && *victim == page).await.is_ok()
+    };
+    tokio::select! {
+        response = next.run(request) => response,
+        true = cut => (StatusCode::GATEWAY_TIMEOUT, "504 Gateway Timeout").into_response(),
+    }
+}
+
+/// Changes a ticket, and then publishes until retention has removed that event.
+pub async fn turn_log_over(client: &Client) -> anyhow::Result<()> {
+    let before = client.cursor().await?;
+    desk::act(client).await?;
+    let filler = [NewEvent::new("filler".parse()?, to_raw_value(&".".repeat(FILLER_BYTES))?)];
+    for _ in 0..FILLERS_MAX {
+        client.publish(&filler, None).await?;
+        sleep(FILLER_PAUSE).await;
+        let reader = client.subscribe([desk::channel().into()]).after(before).until_caught_up();
+        match reader.run(async |_| Ok(())).await {
+            Err(Error::Refused(error)) if error.code == ErrorCode::CursorExpired => return Ok(()),
+            read => read?,
+        }
+    }
+    bail!("the cursor has not expired after {FILLERS_MAX} large events; try again")
+}

@@ -1,0 +1,124 @@
+// The ticket board: a copy of the channel's state, kept current by its events.
+
+/** @import { Longhold, LongholdEvent } from "/client.js" */
+import { find, prefersStillness, show } from "./dom.js";
+import { tellError } from "./journal.js";
+
+/**
+ * @typedef {object} Ticket
+ * @property {number} number
+ * @property {string} title
+ * @property {string} topic
+ * @property {boolean} urgent
+ * @property {string} stage
+ */
+/** @typedef {{ key: string, value?: Partial<Ticket> | null }} Change */
+
+export const CHANNEL = "tickets";
+const STAGES = ["new", "working", "solved"];
+
+export class Board {
+  /** @type {Map<string, { card: HTMLElement, number: number, stage: number }>} */
+  #tickets = new Map();
+  #client;
+
+  /** @param {Longhold} client */
+  constructor(client) {
+    this.#client = client;
+    find("#new-ticket", HTMLFormElement).addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#add(find("#title", HTMLInputElement));
+    });
+  }
+
+  /** Replaces the board with a snapshot, and returns the cursor to follow from. */
+  async reload() {
+    const { state, cursor } = await this.#client.snapshot([CHANNEL]);
+    const kept = new Set(state.map(({ key }) => key));
+    const gone = [...this.#tickets.keys()].filter((key) => !kept.has(key));
+    this.#change([...gone.map((key) => ({ key })), .../** @type {Change[]} */ (state)]);
+    return cursor;
+  }
+
+  /** @param {LongholdEvent<Change>} event */
+  apply({ type, data }) {
+    if (type !== "state.put" && type !== "state.deleted") return;
+    this.#change([data]);
+    const glow = { boxShadow: "0 0 0 2px var(--accent)", offset: 0 };
+    this.#tickets.get(data.key)?.card.animate([glow], { duration: 2500, easing: "ease-in" });
+  }
+
+  /** @param {HTMLInputElement} input */
+  async #add(input) {
+    const title = input.value.trim();
+    const number = 1 + Math.max(0, ...[...this.#tickets.values()].map(({ number }) => number));
+    input.value = "";
+    try {
+      const ticket = { number, title, topic: "Yours", urgent: false, stage: "new" };
+      await this.#client.putState(CHANNEL, crypto.randomUUID(), ticket);
+    } catch (error) {
+      input.value ||= title;
+      tellError(error);
+    }
+  }
+
+  /** @param {Change[]} changes */
+  #change(changes) {
+    const focused = document.activeElement;
+    const cards = [...this.#tickets.values()].map(({ card }) => card);
+    const places = cards.map((card) => ({ card, from: card.getBoundingClientRect() }));
+    for (const { key, value } of changes) {
+      if (value) this.#fill(key, value);
+      else this.#tickets.delete(key);
+    }
+    const newestFirst = [...this.#tickets.values()].sort((a, b) => b.number - a.number);
+    STAGES.forEach((name, stage) => {
+      const column = newestFirst.filter((ticket) => ticket.stage === stage);
+      find(`#stage-${name}`, HTMLElement).replaceChildren(...column.map(({ card }) => card));
+    });
+    // Moving an element takes the focus from it.
+    if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+    if (!prefersStillness.matches) places.forEach(slide);
+  }
+
+  /**
+   * @param {string} key
+   * @param {Partial<Ticket>} ticket Any program on this machine may have written it.
+   */
+  #fill(key, ticket) {
+    const number = Number(ticket.number) || 0;
+    const stage = Math.max(0, STAGES.indexOf(ticket.stage ?? ""));
+    const known = this.#tickets.get(key);
+    const card = known?.number === number ? known.card : newCard();
+    this.#tickets.set(key, { card, number, stage });
+
+    show(".title", ticket.title ?? key, card);
+    show(".number", `#${number}`, card);
+    show(".topic", ticket.topic ?? "", card);
+    find(".urgent", HTMLElement, card).hidden = !ticket.urgent;
+    for (const [way, to] of Object.entries({
+      back: STAGES[stage - 1],
+      forward: STAGES[stage + 1],
+    })) {
+      const button = find(`.${way}`, HTMLButtonElement, card);
+      button.ariaLabel = `Move ticket ${number} ${way}`;
+      // A button that was really disabled would lose the focus.
+      button.ariaDisabled = `${!to}`;
+      button.onclick = () => {
+        if (to) this.#client.patchState(CHANNEL, key, { stage: to }).catch(tellError);
+      };
+    }
+  }
+}
+
+function newCard() {
+  const { content } = find("#ticket", HTMLTemplateElement);
+  return find("li", HTMLElement, document.importNode(content, true));
+}
+
+/** @param {{ card: HTMLElement, from: DOMRect }} place */
+function slide({ card, from }) {
+  const to = card.getBoundingClientRect();
+  const translate = [`${from.x - to.x}px ${from.y - to.y}px`, "0 0"];
+  card.animate({ translate }, { duration: 350, easing: "ease-out" });
+}

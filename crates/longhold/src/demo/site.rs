@@ -1,0 +1,92 @@
+//! The page's files and buttons, in front of the gateway's own routes.
+
+use axum::Router;
+use axum::extract::{FromRequestParts, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use longhold_client::Client;
+use longhold_server::Gateway;
+
+use super::faults::{self, PAGE_HEADER, Victim};
+use super::{desk, export};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 11] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/board.js", SCRIPT, include_str!("page/board.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/export.js", SCRIPT, include_str!("page/export.js")),
+    ("/journal.js", SCRIPT, include_str!("page/journal.js")),
+    ("/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/network.js", SCRIPT, include_str!("page/network.js")),
+    ("/short-poll.js", SCRIPT, include_str!("page/short-poll.js")),
+    ("/timeline.js", SCRIPT, include_str!("page/timeline.js")),
+];
+
+#[derive(Clone)]
+struct Demo {
+    client: Client,
+    victim: Victim,
+}
+
+pub fn router(gateway: &Gateway, client: Client) -> Router {
+    let victim = Victim::default();
+    let proxied = gateway.router().layer(from_fn_with_state(victim.clone(), faults::cut_holds));
+    let mut router = Router::new()
+        .route("/demo/activity", post(act))
+        .route("/demo/expiry", post(expire))
+        .route("/demo/cuts", put(start_cutting).delete(stop_cutting))
+        .route("/demo/export", post(|page, demo| start_export(page, demo, false)))
+        .route("/demo/failing-export", post(|page, demo| start_export(page, demo, true)));
+    for (path, kind, text) in FILES {
+        let headers = [
+            (CONTENT_TYPE, kind),
+            (CACHE_CONTROL, "no-cache"),
+            (CONTENT_SECURITY_POLICY, "default-src 'self'; frame-ancestors 'none'"),
+        ];
+        router = router.route(path, get((headers, text)));
+    }
+    router.with_state(Demo { client, victim }).fallback_service(proxied)
+}
+
+/// Another site's page cannot send this header, and so cannot press the buttons.
+struct Page(HeaderValue);
+
+impl FromRequestParts<Demo> for Page {
+    type Rejection = (StatusCode, &'static str);
+
+    async fn from_request_parts(request: &mut Parts, _: &Demo) -> Result<Self, Self::Rejection> {
+        let refusal = (StatusCode::FORBIDDEN, "this route is for the demo's page; open /");
+        request.headers.get(PAGE_HEADER).cloned().map(Self).ok_or(refusal)
+    }
+}
+
+async fn act(_: Page, State(demo): State<Demo>) -> Response {
+    reply(desk::act(&demo.client).await)
+}
+
+async fn expire(_: Page, State(demo): State<Demo>) -> Response {
+    reply(faults::turn_log_over(&demo.client).await)
+}
+
+async fn start_cutting(Page(page): Page, State(demo): State<Demo>) {
+    demo.victim.send_replace(Some(page));
+}
+
+async fn stop_cutting(Page(page): Page, State(demo): State<Demo>) {
+    demo.victim.send_modify(|victim| drop(victim.take_if(|victim| *victim == page)));
+}
+
+async fn start_export(_: Page, State(demo): State<Demo>, should_fail: bool) -> Response {
+    reply(export::start(&demo.client, should_fail).await.map(|key| key.to_string()))
+}
+
+fn reply(outcome: anyhow::Result<impl IntoResponse>) -> Response {
+    outcome.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error.to_string())).into_response()
+}
