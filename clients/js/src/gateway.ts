@@ -70,7 +70,8 @@ export class Gateway {
       headers: token ? { ...headers, authorization: `Bearer ${token}` } : headers,
       credentials,
       signal,
-      cache: "no-store",
+      // Only for a GET, because Chromium would also skip its cache of preflights.
+      cache: method ? "default" : "no-store",
       redirect: "manual",
     });
     if (response.status === 401 && this.#token === used) this.#token = undefined;
