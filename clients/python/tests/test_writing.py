@@ -139,6 +139,7 @@ def test_a_pasted_url_and_token_work(gateway):
         (lambda client: client.publish("app", data=date.min), "JSON has no date"),
         (lambda client: client.publish("app", idempotency_key="a\nb"), "printable"),
         (lambda client: client.put_state("app", "..", 1), "cannot be a key"),
+        (lambda client: client.snapshot(["a" * 255] * 1000), "fewer channels"),
         (lambda client: client.subscribe([]), "name one"),
         (lambda client: client.subscribe("app", after=7), "not a cursor"),
         (lambda client: client.subscribe("app", heartbeat=0), "from 0.1"),

@@ -19,6 +19,8 @@ T = TypeVar("T")
 TokenSource = Callable[[], str | Awaitable[str]]
 
 REQUEST_TIMEOUT = 30.0
+# httpx takes no more.
+URL_CHARS_MAX = 65536
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Session:
         headers.update(request.headers)
 
         url, began = self.url + request.path, self.clock.now()
+        if len(url) > URL_CHARS_MAX:
+            raise ValueError("the URL would be over 64 KiB; use shorter names, or fewer channels")
         try:
             reply = yield Send(request.method, url, request.timeout, request.body, headers)
         except Unreachable as unreachable:
