@@ -22,6 +22,10 @@ const ALLOWED: &str = "Authorization, Content-Type, Idempotency-Key, If-Match, I
 const EXPOSED: &str = "ETag, Retry-After, Longhold-Cursor, Longhold-Next-Poll-Delay-Ms, \
                        X-Long-Poll-Timeout-Ms, X-Request-Id";
 
+/// Marks a response that holds nothing private, and so needs no listed origin.
+#[derive(Clone)]
+pub struct ForAnyOrigin;
+
 /// Small enough for a parked poll to keep.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Permit {
@@ -70,6 +74,8 @@ pub async fn layer(State(engine): State<Arc<Engine>>, request: Request, next: Ne
         Some(_) => preflight(headers, cors),
         None => next.run(request).await,
     };
+    let is_public = response.extensions().get::<ForAnyOrigin>().is_some();
+    let permit = if is_public && permit == Permit::None { Permit::Anyone } else { permit };
     permit.headers(cors, |name, value| append_header(&mut response, name, value));
     response
 }

@@ -5,6 +5,7 @@ mod incoming;
 mod openapi;
 mod operations;
 mod operator;
+mod pages;
 mod probes;
 mod streams;
 

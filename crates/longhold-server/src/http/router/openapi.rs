@@ -34,6 +34,7 @@ pub enum Content {
     ProbeSightings,
     Revocation,
     Revoked,
+    Script,
     Snapshot,
     Status,
     Text,
@@ -160,6 +161,7 @@ impl Author<'_> {
         let text = json!({"type": "string"});
         let schema = match content {
             Content::EventStream => return json!({"text/event-stream": {"schema": text}}),
+            Content::Script => return json!({"text/javascript": {"schema": text}}),
             Content::Text => return json!({"text/plain": {"schema": text}}),
             Content::AnyJson => json!({}),
             Content::Error => self.schemas.subschema_for::<ApiError>().into(),

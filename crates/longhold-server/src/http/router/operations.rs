@@ -8,7 +8,7 @@ use axum::http::Method;
 use axum::routing::{MethodRouter, on};
 
 use super::openapi::{self, Content};
-use super::{events, operator, probes};
+use super::{events, operator, pages, probes};
 use crate::engine::Engine;
 use crate::http::call::Route;
 use crate::http::params::names_for;
@@ -228,6 +228,12 @@ fn for_operators() -> Vec<Operation> {
             .reply(200, "In Prometheus's text format", Content::Text),
         operation("describe", (Method::GET, "/openapi.json"), openapi::serve, "This description")
             .reply(200, "OpenAPI 3.1", Content::AnyJson)
+            .open(),
+        operation("client", (Method::GET, "/client.js"), pages::client, "The browser client")
+            .headers(&["If-None-Match"])
+            .reply_headers(&["ETag"])
+            .reply(200, "An ES module", Content::Script)
+            .reply(304, "It still has that ETag", None)
             .open(),
     ]
 }

@@ -71,5 +71,5 @@ async fn every_operation_answers_as_it_is_described_and_is_guarded_as_described(
             tried += 1;
         }
     }
-    assert_eq!(tried, 22);
+    assert_eq!(tried, 23);
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod keys;
 mod mounted;
 mod outsiders;
+mod pages;
 mod parity;
 mod polling;
 mod pressure;
