@@ -130,8 +130,13 @@ export class Tabs {
   }
 
   #forward(ask: Ask): void {
-    if (this.#leads) this.#hub.add(ask, (answer) => this.#respond(ask, answer));
-    else this.#post({ kind: "ask", term: this.#term, ask });
+    if (this.#leads) {
+      this.#hub.add(ask, (answer) => this.#respond(ask, answer));
+      // A tab that has hung may have missed a newer claim, whose owner will answer this.
+      this.#post({ kind: "lead", term: this.#term });
+    } else {
+      this.#post({ kind: "ask", term: this.#term, ask });
+    }
   }
 
   #respond({ reader, serial }: Ask, answer: Answer): void {

@@ -1,0 +1,140 @@
+import { expect, test } from "vitest";
+import { PLAIN_HOST } from "./support/chromium.js";
+import { token } from "./support/gateway.js";
+import { range, withBrowser } from "./support/stage.js";
+
+const stage = withBrowser();
+
+/** The tabs' tokens differ, so the one on the open request tells who leads. */
+const bearers = () => stage.relay.open().map((it) => it.headers.authorization.slice(7));
+
+test("ten tabs share one held request, and leave connections for an ordinary fetch", async () => {
+  const channels = range(10).map((index) => `c${index}`);
+  const tabs = [];
+  for (const channel of channels) tabs.push(await stage.follower(channel));
+  await expect.poll(stage.relay.held).toEqual([channels.join()]);
+
+  const [hold] = stage.relay.open();
+  expect(await tabs[0].run(async () => (await fetch("/plain")).status)).toBe(200);
+  expect(hold.isOpen).toBe(true);
+
+  for (const channel of channels) await stage.publish(channel, channel);
+  for (const [index, tab] of tabs.entries()) await expect.poll(tab.seen).toEqual([channels[index]]);
+});
+
+test("on plain HTTP tabs share too, and go on when the leader is closed", async () => {
+  const url = `http://${PLAIN_HOST}:${stage.relay.port}`;
+  const first = await stage.follower("a", { url });
+  const leader = await stage.follower("b", { url });
+  expect(await first.run(() => [isSecureContext, "locks" in navigator])).toEqual([false, false]);
+  await expect.poll(stage.relay.held).toEqual(["a,b"]);
+
+  await leader.close();
+  await expect.poll(stage.relay.held).toEqual(["a"]);
+  await first.run(() => client.publish("a", { data: "mine" }));
+  await expect.poll(first.seen).toEqual(["mine"]);
+});
+
+test("users, tenants and clients that sign in unseen never share", async () => {
+  const acme = token({ tenant: "acme" });
+  const ours = await stage.follower("a");
+  const theirs = await stage.follower("a", { client: { token: acme } });
+  await stage.follower("b", { client: { token: token({ sub: "bob" }) } });
+  for (const sub of ["carol", "dave"]) {
+    const tab = await stage.open();
+    await tab.run((token) => {
+      const headers = { authorization: `Bearer ${token}` };
+      window.clientExtras = { fetch: (url, init) => fetch(url, { ...init, headers }) };
+    }, token({ sub }));
+    await tab.follow({}, { channels: [sub], after: stage.origin });
+  }
+  await expect.poll(() => stage.relay.held().sort()).toEqual(["a", "a", "b", "carol", "dave"]);
+
+  await stage.publish("a", "default");
+  await stage.gateway.client({ token: acme }).publish("a", { data: "acme" });
+  await expect.poll(theirs.seen).toEqual(["acme"]);
+  await expect.poll(ours.seen).toEqual(["default"]);
+});
+
+test("a leader whose new token is another tenant's serves the old tabs no more", async () => {
+  const first = await stage.follower("a");
+  const leader = await stage.open();
+  const tokens = [token(), token({ tenant: "acme" })];
+  await leader.run((tokens) => {
+    window.clientExtras = { token: () => tokens.shift() };
+  }, tokens);
+  await leader.follow({}, { channels: ["b"], after: stage.origin });
+  await expect.poll(stage.relay.held).toEqual(["a,b"]);
+
+  const body = JSON.stringify({ error: "token_expired", message: "expired" });
+  stage.relay.intercept = ({ headers }) =>
+    headers.authorization.endsWith(tokens[0]) && { status: 401, body };
+  await stage.gateway.client({ token: tokens[1] }).publish("a", { data: "acme" });
+  await stage.publish("a", "default");
+  await expect.poll(() => stage.relay.held().sort()).toEqual(["a", "b"]);
+  await expect.poll(first.seen).toEqual(["default"]);
+  const asAcme = stage.relay.polls().filter((it) => it.headers.authorization.endsWith(tokens[1]));
+  expect(asAcme.flatMap((it) => it.body.channels)).not.toContain("a");
+});
+
+test("a leader's expired token, and a follower's forbidden channel, stop only their own tab", async () => {
+  const grants = { subscribe: ["a", "b"] };
+  const good = await stage.follower("a", { client: { token: token(grants) } });
+  const forbidden = await stage.follower("b", { client: { token: token(grants) } });
+  await good.hide();
+  await good.show();
+  await expect.poll(stage.relay.held).toEqual(["a,b"]);
+  await forbidden.run(() => subscription.setChannels(["secret"]));
+  const expired = await stage.follower("b", { client: { token: token({ ...grants, life: -5 }) } });
+
+  const ending = (tab) => tab.run(() => subscription.done.catch((error) => error.code));
+  expect([await ending(forbidden), await ending(expired)]).toEqual(["forbidden", "token_expired"]);
+  await stage.publish("a", "still here");
+  await expect.poll(good.seen).toEqual(["still here"]);
+});
+
+test("a frozen leader is replaced, and thawing repeats nothing", async () => {
+  const other = await stage.follower("a");
+  const leader = await stage.follower("a");
+  await stage.publish("a", 0);
+  await expect.poll(leader.seen).toEqual([0]);
+
+  await leader.send("Page.setWebLifecycleState", { state: "frozen" });
+  await stage.publish("a", 1);
+  await expect.poll(other.seen).toEqual([0, 1]);
+  expect(await leader.seen()).toEqual([0]);
+
+  await leader.send("Page.setWebLifecycleState", { state: "active" });
+  await stage.publish("a", 2);
+  for (const tab of [leader, other]) await expect.poll(tab.seen).toEqual([0, 1, 2]);
+  await expect.poll(stage.relay.held).toEqual(["a"]);
+});
+
+test("a leader that hangs without a word is replaced within 5 s, and repeats nothing", async () => {
+  const tokens = [token(), token()];
+  const leader = await stage.open();
+  const visible = await stage.open();
+  await visible.stopClock();
+  const options = { channels: ["a"], after: stage.origin };
+  await visible.follow({ token: tokens[0] }, options);
+  await leader.follow({ token: tokens[1] }, options);
+  await stage.publish("a", 0);
+  for (const tab of [leader, visible]) await expect.poll(tab.seen).toEqual([0]);
+  await expect.poll(bearers).toEqual([tokens[1]]);
+
+  await leader.send("Debugger.enable");
+  await leader.send("Debugger.pause");
+  await stage.publish("a", 1);
+  await visible.elapse(4999);
+  await expect.poll(visible.seen).toEqual([0, 1]);
+  await expect.poll(bearers).toContain(tokens[0]);
+
+  await leader.send("Debugger.disable");
+  await stage.publish("a", 2);
+  const seenByBoth = async () => {
+    await visible.elapse(100);
+    return [await leader.seen(), await visible.seen()];
+  };
+  await expect.poll(seenByBoth).toEqual([range(3), range(3)]);
+  await expect.poll(async () => (await seenByBoth()) && bearers()).toHaveLength(1);
+});

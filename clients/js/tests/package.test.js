@@ -1,0 +1,81 @@
+import { execFile } from "node:child_process";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { FOREIGN, token } from "./support/gateway.js";
+import { withGateway } from "./support/stage.js";
+
+const PACKAGE = fileURLToPath(new URL("..", import.meta.url));
+const stage = withGateway();
+const app = mkdtempSync(join(tmpdir(), "longhold-app-"));
+
+const run = (program, parameters, options) =>
+  promisify(execFile)(program, parameters, { cwd: app, ...options });
+
+function node(source) {
+  writeFileSync(join(app, "main.mjs"), source);
+  const env = { LONGHOLD_URL: stage.gateway.url, LONGHOLD_TOKEN: token() };
+  return run(process.execPath, ["main.mjs"], { env });
+}
+
+beforeAll(async () => {
+  await run("npm", ["pack", "--pack-destination", app], { cwd: PACKAGE });
+  const [tarball] = readdirSync(app);
+  writeFileSync(join(app, "package.json"), "{}");
+  await run("npm", ["install", "--offline", "--no-audit", "--no-fund", `./${tarball}`]);
+});
+afterAll(() => rmSync(app, { recursive: true }));
+
+test("installed elsewhere, it brings nothing with it and runs the README's example", async () => {
+  const installed = readdirSync(join(app, "node_modules")).filter((it) => !it.startsWith("."));
+  expect(installed).toEqual(["longhold"]);
+  const readme = readFileSync(join(app, "node_modules/longhold/README.md"), "utf8");
+  const [, example] = readme.match(/```js\n(.*?)```/s);
+  expect(await node(example)).toEqual({ stdout: "created The printer is on fire\n", stderr: "" });
+});
+
+test("its entries have their names, and /client.js has the main entry's", async () => {
+  const bundle = new URL("../../../crates/longhold-server/assets/client.js", import.meta.url);
+  writeFileSync(join(app, "client.mjs"), readFileSync(bundle));
+  const { stdout } = await node(`
+    for (const entry of ["longhold", "./client.mjs", "longhold/poll", "longhold/node"]) {
+      console.log(Object.keys(await import(entry)).join());
+    }`);
+  const main =
+    "Longhold,LongholdError,PollError,browserStore,jobHasEnded,memoryStore,parseJson,poll";
+  expect(stdout.split("\n")).toEqual([main, main, "PollError,poll", "fileStore", ""]);
+});
+
+test("its types check a program, and catch a mistake", async () => {
+  const program = `
+    import { Longhold, poll } from "longhold";
+    import { fileStore } from "longhold/node";
+    import { usePoll } from "longhold/react";
+
+    const store = fileStore("cursor");
+    for await (const { data } of new Longhold({ url: "/" }).events<number>({ channels: [], store })) {
+      data.toFixed();
+      // @ts-expect-error
+      data.title;
+    }
+    const job = await poll("/job", { isDone: (job: { done: boolean }) => job.done });
+    job.done satisfies boolean;
+    // @ts-expect-error
+    usePoll("/job").status === "finished";`;
+  writeFileSync(join(app, "main.mts"), program);
+  const flags = ["--noEmit", "--strict", "--module", "nodenext", "--target", "es2022"];
+  const checked = run(join(PACKAGE, "node_modules/.bin/tsc"), [...flags, "main.mts"]);
+  expect((await checked.catch((error) => error)).stdout).toBe("");
+});
+
+test("an expired cursor with no handler of any kind ends the process loudly", async () => {
+  const program = `
+    import { Longhold } from "longhold";
+    const client = new Longhold({ url: process.env.LONGHOLD_URL, token: process.env.LONGHOLD_TOKEN });
+    client.subscribe({ channels: ["a"], after: "${FOREIGN}", onEvent() {} });`;
+  const stderr = expect.stringContaining("cursor_expired");
+  await expect(node(program)).rejects.toMatchObject({ code: 1, stderr });
+});

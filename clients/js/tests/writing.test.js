@@ -1,0 +1,104 @@
+import { expect, test } from "vitest";
+import { jobHasEnded, LongholdError, poll } from "../src/index.ts";
+import { token } from "./support/gateway.js";
+import { collect, range, withGateway } from "./support/stage.js";
+
+const stage = withGateway();
+
+test("a batch keeps its order, and a key of any characters stores it once", async () => {
+  const client = stage.client({ bigints: true });
+  const events = [1n << 63n, "<b>", null].map((data) => ({ channel: "a", data }));
+  const ids = await client.publishBatch(events, { idempotencyKey: "commande № 7\n" });
+  expect(await client.publishBatch(events, { idempotencyKey: "commande № 7\n" })).toEqual(ids);
+  expect(await client.cursor()).toBe(ids[2]);
+  const reader = collect(client, { channels: ["a"] });
+  await expect.poll(() => reader.seen).toEqual([1n << 63n, "<b>", null]);
+});
+
+test("conditions on a write are honoured", async () => {
+  const client = stage.client();
+  const { etag } = await client.putState("a", "k", { n: 1 }, { ifAbsent: true });
+  expect(await client.getState("a", "k")).toEqual({ value: { n: 1 }, etag });
+  await client.patchState("a", "k", { m: 2 }, { ifMatch: etag });
+
+  for (const options of [{ ifAbsent: true }, { ifMatch: etag }]) {
+    const error = await client.putState("a", "k", 3, options).catch((error) => error);
+    expect(error).toBeInstanceOf(LongholdError);
+    expect(error).toMatchObject({ code: "precondition_failed", retryable: false, attempts: 1 });
+  }
+  expect((await client.getState("a", "k")).value).toEqual({ n: 1, m: 2 });
+});
+
+test("ttlMs and leaseMs are milliseconds", async () => {
+  const client = stage.client();
+  await client.putState("a", "brief", 1, { ttlMs: 200 });
+  await client.putState("a", "job", {}, { leaseMs: 200 });
+  await expect
+    .poll(async () => (await client.snapshot(["a"])).state)
+    .toEqual([{ channel: "a", key: "job", value: { status: "stalled" } }]);
+});
+
+test("a null value, a missing key and a wrong address are told apart", async () => {
+  const client = stage.client();
+  await client.putState("a", "k", null);
+  expect((await client.getState("a", "k")).value).toBeNull();
+  await client.deleteState("a", "k");
+  await client.deleteState("a", "k");
+  expect(await client.getState("a", "k")).toBeUndefined();
+
+  const lost = stage.client({ url: `${stage.gateway.url}/wrong` });
+  await expect(lost.getState("a", "k")).rejects.toThrow("there is no route");
+  await expect(client.putState("a", "..", 1)).rejects.toThrow("cannot name");
+});
+
+test("a snapshot gathers all its pages", async () => {
+  const client = stage.gateway.client();
+  for (const round of range(21)) {
+    await Promise.all(range(50).map((index) => client.putState("a+b", `${round} ${index}`, 1)));
+  }
+  const { state, cursor } = await client.snapshot(["a+*"]);
+  expect(new Set(state.map((it) => it.key)).size).toBe(1050);
+  expect(cursor).toBe(await client.cursor());
+});
+
+test("a job that someone else has ended tells its worker", async () => {
+  const client = stage.client();
+  await client.putState("jobs", "1", { status: "cancelled" }, { final: true });
+  const job = client.job("jobs", "1");
+  await expect(job.done()).rejects.toMatchObject({ code: "state_final" });
+  expect(() => job.update({ progress: 1 })).toThrow("final");
+});
+
+test("poll() holds on a state URL, from before the job exists until it has failed", async () => {
+  const updates = [];
+  const ended = poll(`${stage.relay.url}/v1/channels/jobs/state/1`, {
+    hold: 50_000,
+    interval: 3_600_000,
+    headers: async () => ({ authorization: `Bearer ${token()}` }),
+    isDone: jobHasEnded,
+    onUpdate: (job) => updates.push(job),
+  });
+  await expect.poll(stage.relay.open).toHaveLength(1);
+  const job = stage.gateway.client().job("jobs", "1");
+  job.update({ progress: 40 });
+  await expect.poll(() => updates).toEqual([{ status: "running", progress: 40 }]);
+  await expect.poll(stage.relay.open).toHaveLength(1);
+  await job.fail(new Error("the disk is full"));
+
+  expect(await ended).toEqual({ status: "failed", progress: 40, message: "the disk is full" });
+  expect(stage.relay.requests).toHaveLength(2);
+});
+
+test("poll() outwaits holds on a missing key, and is refused once the key is deleted", async () => {
+  const client = stage.gateway.client();
+  const ended = poll(`${stage.relay.url}/v1/channels/jobs/state/1`, {
+    hold: 10,
+    interval: 10,
+    headers: { authorization: `Bearer ${token()}` },
+    onUpdate: () => client.deleteState("jobs", "1"),
+  }).catch((error) => error);
+  await expect.poll(() => stage.relay.requests.length).toBeGreaterThan(2);
+  await client.putState("jobs", "1", "here");
+  expect(await ended).toMatchObject({ code: "refused", status: 404 });
+  expect(stage.relay.requests.at(-1).headers).toHaveProperty("if-none-match");
+});
