@@ -35,6 +35,8 @@ export class Pacer {
   /** Replaces our own wait, but never the gateway's. */
   resumeIn(ms: number): void {
     this.#wantedAt = runtime.now() + ms;
+    // Noted in every tab, since any of them may lead when the network returns.
+    this.wasOffline ||= isOffline();
   }
 
   succeeded({ after, holdMs }: Query, page: Page, startedAt: number): void {
