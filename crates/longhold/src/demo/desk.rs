@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::note;
 
-const PAUSE_MS: Range<u64> = 6000..12_000;
+const PAUSE_MS: Range<u64> = 7000..14_000;
 const FIRST_NUMBER: usize = 1041;
 /// About how many tickets the desk leaves in a column.
 const COLUMN_LENGTH: usize = 3;
@@ -92,7 +92,7 @@ pub async fn act(client: &Client) -> anyhow::Result<()> {
         // Taking the place of the oldest solved ticket keeps the board short with one event.
         let entry = if solved.len() == COLUMN_LENGTH { &solved[0] } else { &fresh };
         open(entry, number, Stage::New).await?;
-    } else if working.len() >= COLUMN_LENGTH - 1 && solved.len() < COLUMN_LENGTH {
+    } else if working.len() >= COLUMN_LENGTH {
         working[0].patch(&json!({"stage": Stage::Solved})).await?;
     } else {
         new[0].patch(&json!({"stage": Stage::Working})).await?;

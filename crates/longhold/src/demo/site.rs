@@ -15,11 +15,16 @@ use super::faults::{self, PAGE_HEADER, Victim};
 use super::{desk, export};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 11] = [
+const STYLE: &str = "text/css; charset=utf-8";
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/base.css", STYLE, include_str!("page/base.css")),
+    ("/board.css", STYLE, include_str!("page/board.css")),
+    ("/panels.css", STYLE, include_str!("page/panels.css")),
+    ("/timeline.css", STYLE, include_str!("page/timeline.css")),
     ("/board.js", SCRIPT, include_str!("page/board.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/export.js", SCRIPT, include_str!("page/export.js")),
     ("/journal.js", SCRIPT, include_str!("page/journal.js")),
@@ -44,7 +49,7 @@ pub fn router(gateway: &Gateway, client: Client) -> Router {
         .route("/demo/cuts", put(start_cutting).delete(stop_cutting))
         .route("/demo/export", post(|page, demo| start_export(page, demo, false)))
         .route("/demo/failing-export", post(|page, demo| start_export(page, demo, true)));
-    for (path, kind, text) in FILES {
+    for &(path, kind, text) in FILES {
         let headers = [
             (CONTENT_TYPE, kind),
             (CACHE_CONTROL, "no-cache"),

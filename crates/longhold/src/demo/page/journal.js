@@ -64,7 +64,7 @@ export function narrator() {
 function tellChanges(before, now) {
   const hasEntered = now.state !== before.state;
   if (now.cuts > before.cuts) {
-    tell("trouble", "A hold was cut. Asking again from the same cursor.");
+    tell("trouble", "A hold was cut. Retrying from the cursor.");
   } else if (hasEntered && now.state === "retrying") {
     tell("trouble", "No answer. If the demo has ended, run it again.");
   }

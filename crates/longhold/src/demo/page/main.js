@@ -53,7 +53,7 @@ onPress("#expire", async () => {
   const wasOffline = isOffline();
   offlineButton.disabled = true;
   setOffline(true);
-  tell("note", "Staying away until retention has passed our cursor.");
+  tell("note", "Staying away until the log has moved on.");
   try {
     await control("POST", "expiry");
   } finally {
