@@ -17,8 +17,8 @@ pub trait CursorStore: Send {
     /// Called at the start, and again after an error.
     fn load(&mut self) -> impl Future<Output = Result<Option<Cursor>, BoxError>> + Send;
 
-    /// Called once all events up to `cursor` are handled. After an error, the last of them is
-    /// delivered again.
+    /// Called once all events up to `cursor` are handled. After an error it is called again,
+    /// and no event is delivered until it succeeds.
     fn save(&mut self, cursor: Cursor) -> impl Future<Output = Result<(), BoxError>> + Send;
 }
 

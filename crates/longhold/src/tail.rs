@@ -71,7 +71,7 @@ async fn follow(args: &Args) -> anyhow::Result<()> {
         other => args.remote.explain(other),
     };
 
-    // Not the subscription's own store: that would print a batch again if its save failed.
+    // Not the subscription's own store: that would retry a failed save for ever.
     let mut file = args.cursor_file.as_ref().map(FileStore::new);
     let saved = match &mut file {
         Some(file) => file.load().await.map_err(anyhow::Error::from_boxed)?,

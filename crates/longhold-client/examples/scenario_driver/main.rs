@@ -126,7 +126,7 @@ impl Driver {
             .after(command.get::<Option<After>>("after").unwrap_or_default())
             .store(self.harness.clone())
             .mobile(command.flag("mobile"))
-            .on_status(move |latest| drop(status.send_replace(latest.clone())));
+            .on_status(move |latest| status.send_modify(|kept| kept.clone_from(latest)));
         if let Some(interval) = command.millis("heartbeat_ms") {
             subscription = subscription.heartbeat(interval);
         }

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use futures_util::{Stream, stream};
-use longhold_protocol::After;
+use longhold_protocol::{After, Cursor};
 
 use super::reader::Reader;
 use super::{Batch, State, Subscription};
 use crate::retries::Retries;
-use crate::{Client, CursorStore, Error};
+use crate::{BoxError, Client, CursorStore, Error};
 
 /// How much is handled between saves.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +24,9 @@ pub struct Delivery<S> {
     has_loaded: bool,
     portion: Portion,
     /// What is left of one page. The reader is not asked for more until this is empty.
-    unsettled: VecDeque<Batch>,
+    waiting: VecDeque<Batch>,
+    /// The cursor and the size of the batch that is being handled.
+    given_out: Option<(Cursor, usize)>,
     retries: Retries,
 }
 
@@ -38,66 +40,67 @@ impl<S: CursorStore> Delivery<S> {
             store,
             has_loaded: false,
             portion,
-            unsettled: VecDeque::new(),
+            waiting: VecDeque::new(),
+            given_out: None,
         }
     }
 
-    /// Settles the last batch by how it was `handled`, and gives the one to handle now: after a
-    /// failure, the same again.
-    pub async fn next(&mut self, handled: Result<(), Error>) -> Result<Option<Batch>, Error> {
-        while !self.has_loaded {
+    /// Takes the last batch as handled, saves its cursor, and gives the next.
+    pub async fn next(&mut self) -> Result<Option<Batch>, Error> {
+        if !self.has_loaded {
             self.load().await?;
         }
-        self.settle(handled).await?;
-        if self.unsettled.is_empty()
+        if let Some(handled) = self.given_out.take() {
+            self.save(handled).await?;
+        }
+        if self.waiting.is_empty()
             && let Some(batch) = self.reader.next().await?
         {
             self.queue(batch);
         }
-        Ok(self.unsettled.front().cloned())
+        let batch = self.waiting.pop_front();
+        self.given_out = batch.as_ref().map(|batch| (batch.cursor, batch.events.len()));
+        Ok(batch)
     }
 
     pub fn into_stream(self) -> impl Stream<Item = Result<Batch, Error>> + Send {
         stream::try_unfold(self, |mut delivery| async move {
-            Ok(delivery.next(Ok(())).await?.map(|batch| (batch, delivery)))
+            Ok(delivery.next().await?.map(|batch| (batch, delivery)))
         })
     }
 
+    /// Waits after a failure of the application's code.
+    pub async fn back_off(&mut self, role: &'static str, cause: BoxError) -> Result<(), Error> {
+        self.reader.monitor.failed();
+        let moment = self.retries.back_off(Error::of(role)(cause))?;
+        self.client.environment.sleep_until(moment).await;
+        Ok(())
+    }
+
     async fn load(&mut self) -> Result<(), Error> {
-        match self.store.load().await.map_err(Error::of("cursor store")) {
-            Ok(saved) => self.reader.after = saved.map_or(self.reader.after, After::from),
-            Err(error) => return self.back_off(error).await,
-        }
+        let saved = loop {
+            match self.store.load().await {
+                Ok(saved) => break saved,
+                Err(cause) => self.back_off("cursor store", cause).await?,
+            }
+        };
         self.has_loaded = true;
         self.retries.reset();
+        self.reader.after = saved.map_or(self.reader.after, After::from);
         if let After::Cursor(cursor) = self.reader.after {
             self.reader.monitor.update(|status| status.cursor = Some(cursor));
         }
         Ok(())
     }
 
-    async fn back_off(&mut self, error: Error) -> Result<(), Error> {
-        self.reader.monitor.failed();
-        let moment = self.retries.back_off(error)?;
-        self.client.environment.sleep_until(moment).await;
-        Ok(())
-    }
-
-    async fn settle(&mut self, handled: Result<(), Error>) -> Result<(), Error> {
-        let Some(batch) = self.unsettled.front() else { return Ok(()) };
-        let (cursor, count) = (batch.cursor, batch.events.len() as u64);
-        let saved = match handled {
-            Ok(()) => self.store.save(cursor).await.map_err(Error::of("cursor store")),
-            failed => failed,
-        };
-        if let Err(error) = saved {
-            return self.back_off(error).await;
+    async fn save(&mut self, (cursor, events): (Cursor, usize)) -> Result<(), Error> {
+        while let Err(cause) = self.store.save(cursor).await {
+            self.back_off("cursor store", cause).await?;
         }
-        self.unsettled.pop_front();
         self.retries.reset();
         self.reader.monitor.update(|status| {
             (status.state, status.cursor) = (State::Live, Some(cursor));
-            status.events += count;
+            status.events += events as u64;
         });
         Ok(())
     }
@@ -105,10 +108,10 @@ impl<S: CursorStore> Delivery<S> {
     fn queue(&mut self, mut batch: Batch) {
         if self.portion == Portion::Event {
             let singly = batch.events.drain(..);
-            self.unsettled.extend(singly.map(|it| Batch { cursor: it.id, events: vec![it] }));
+            self.waiting.extend(singly.map(|it| Batch { cursor: it.id, events: vec![it] }));
         }
-        if self.unsettled.back().is_none_or(|last| last.cursor != batch.cursor) {
-            self.unsettled.push_back(batch);
+        if self.waiting.back().is_none_or(|last| last.cursor != batch.cursor) {
+            self.waiting.push_back(batch);
         }
     }
 }

@@ -121,19 +121,19 @@ impl<S: CursorStore> Subscription<S> {
         self
     }
 
-    /// Gives each event to `handle`, and then saves its cursor. If either fails, the same event
-    /// is tried again after a pause.
+    /// Gives each event to `handle`, and then saves its cursor. Whichever of the two fails is
+    /// tried again after a pause, and later events wait.
     // Not `AsyncFnMut`, which the compiler often cannot prove `Send` inside `tokio::spawn`.
     pub async fn run<F>(self, mut handle: impl FnMut(Event) -> F) -> Result<(), Error>
     where
         F: Future<Output = Result<(), BoxError>>,
     {
-        let (mut delivery, mut handled) = (Delivery::new(self, Portion::Event), Ok(()));
-        while let Some(mut batch) = delivery.next(handled).await? {
-            handled = match batch.events.pop() {
-                Some(event) => handle(event).await.map_err(Error::of("handler")),
-                None => Ok(()),
-            };
+        let mut delivery = Delivery::new(self, Portion::Event);
+        while let Some(mut batch) = delivery.next().await? {
+            let Some(event) = batch.events.pop() else { continue };
+            while let Err(cause) = handle(event.clone()).await {
+                delivery.back_off("handler", cause).await?;
+            }
         }
         Ok(())
     }

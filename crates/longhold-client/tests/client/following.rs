@@ -45,7 +45,7 @@ async fn an_event_counts_as_handled_only_when_the_next_is_asked_for() {
 }
 
 #[tokio::test]
-async fn a_stream_repeats_the_event_whose_cursor_could_not_be_saved() {
+async fn a_stream_waits_until_its_cursor_is_saved() {
     let client = real_gateway().await;
     let ids = emit(&client, [1, 2]).await;
     let store = Recorder { failures_left: 1, ..Recorder::default() };
@@ -53,7 +53,7 @@ async fn a_stream_repeats_the_event_whose_cursor_could_not_be_saved() {
     let events = client.subscribe([]).store(store.clone()).until_caught_up().events();
     let seen: Vec<_> = events.map_ok(|event| event.id).try_collect().await.unwrap();
 
-    assert_eq!(seen, [ids[0], ids[0], ids[1]]);
+    assert_eq!(seen, ids);
     assert_eq!(*store.saves.lock().unwrap(), ids);
 }
 

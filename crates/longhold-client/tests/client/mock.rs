@@ -1,6 +1,7 @@
 //! A server that answers from a script, and records what it is asked.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -9,6 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 pub enum Answer {
     Json(u16, Value),
     Html(u16),
+    /// A 200 that comes a byte every 5 s.
+    Trickle(String),
     /// Reads the request, and closes the connection without a word.
     HangUp,
 }
@@ -39,6 +42,9 @@ impl Mock {
                 let request = read_request(&mut socket).await;
                 record.lock().unwrap().push(request);
                 socket.write_all(answer.to_http().as_bytes()).await.unwrap();
+                if let Answer::Trickle(body) = answer {
+                    trickle(socket, body).await;
+                }
             }
         });
         Self { url, requests }
@@ -58,6 +64,7 @@ impl Answer {
         let (status, kind, body) = match self {
             Self::Json(status, body) => (status, "application/json", body.to_string()),
             Self::Html(status) => (status, "text/html", format!("<h1>{status}</h1>")),
+            Self::Trickle(_) => return "HTTP/1.1 200 Mock\r\nConnection: close\r\n\r\n".into(),
             Self::HangUp => return String::new(),
         };
         format!(
@@ -65,6 +72,15 @@ impl Answer {
              Connection: close\r\n\r\n{body}",
             body.len()
         )
+    }
+}
+
+async fn trickle(mut socket: BufReader<TcpStream>, body: String) {
+    socket.get_ref().set_nodelay(true).unwrap();
+    for byte in body.bytes() {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        // The client may have given up.
+        let _ = socket.write_u8(byte).await;
     }
 }
 

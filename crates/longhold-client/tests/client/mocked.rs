@@ -8,7 +8,7 @@ use longhold_client::{Client, Entry, Error};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
-use crate::mock::Answer::{self, HangUp, Html, Json};
+use crate::mock::Answer::{self, HangUp, Html, Json, Trickle};
 use crate::mock::Mock;
 
 fn cursor(position: u64) -> Cursor {
@@ -131,4 +131,22 @@ async fn a_snapshot_begins_again_if_it_expires_and_refuses_a_page_that_repeats()
     let snapshot = client.snapshot(&[]).await.unwrap();
     assert_eq!((snapshot.state.len(), snapshot.cursor), (1, cursor(2)));
     assert!(matches!(client.snapshot(&[]).await, Err(Error::Foreign { status: 200, .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_is_waited_for_and_endless_heartbeats_are_not() {
+    // A paused clock jumps to the next timer without waiting for sockets, so keep the jumps short.
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    });
+    let head = json!({"cursor": cursor(1)}).to_string();
+    let mock = Mock::answering([Trickle(head.clone()), Trickle(" ".repeat(20) + &head)]).await;
+    let client = Client::new(&mock.url).unwrap().with_patience(Duration::from_secs(30));
+
+    assert_eq!(client.cursor().await.unwrap(), cursor(1));
+
+    let error = client.cursor().await.unwrap_err();
+    assert!(error.to_string().ends_with("timed out after 30s"), "{error}");
 }
