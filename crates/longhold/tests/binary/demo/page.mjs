@@ -104,6 +104,7 @@ const checks = {
 try {
   const errors = [];
   page.on("pageerror", (error) => errors.push(error));
+  assert((await fetch(`${url}/client.js`)).ok, "the gateway does not serve its client");
   await page.goto(url);
   await see("#state", "Live");
   await checks[check]();
