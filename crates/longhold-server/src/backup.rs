@@ -11,13 +11,7 @@ use crate::{Error, store};
 /// A gateway may be serving `data` meanwhile. The copy holds every event acknowledged before
 /// the call, and appears at `destination` whole or not at all. This blocks until it is on disk.
 pub fn backup(data: &Path, destination: &Path) -> Result<(), Error> {
-    let database = data.join(DATABASE_FILE);
-    if !database.is_file() {
-        return Err(Error::Data(format!(
-            "there is no log in {}; name the gateway's data folder with --data",
-            data.display()
-        )));
-    }
+    let database = folder::existing_database(data)?;
     let is_empty_folder = fs::read_dir(destination).is_ok_and(|mut files| files.next().is_none());
     if destination.exists() && !is_empty_folder {
         return Err(Error::Data(format!(

@@ -18,6 +18,7 @@ use crate::policy::rate::Rates;
 use crate::policy::retry;
 use crate::settings::StoreKind;
 use crate::store::memory::MemoryStore;
+use crate::store::postgres::PostgresStore;
 use crate::store::sqlite::SqliteStore;
 use crate::store::{Append, Revocation, Store};
 use crate::telemetry::{Probe, Readings, Shed, Telemetry};
@@ -26,7 +27,7 @@ use crate::{Error, Settings, state};
 pub struct Engine {
     pub settings: Settings,
     pub clock: Clock,
-    pub auth: Auth,
+    pub auth: Arc<Auth>,
     pub log: Log,
     pub seats: Seats,
     pub telemetry: Telemetry,
@@ -42,16 +43,19 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn open(settings: Settings, clock: Clock, probe: Probe) -> Result<Self, Error> {
+    pub async fn open(mut settings: Settings, clock: Clock, probe: Probe) -> Result<Self, Error> {
         settings.check()?;
-        let (kind, data) = (settings.store.kind, settings.store.data.clone());
-        let store = blocking(move || {
-            Ok::<Arc<dyn Store>, _>(match kind {
-                StoreKind::Sqlite => Arc::new(SqliteStore::open(&data)?),
-                StoreKind::Memory => Arc::new(MemoryStore::new().map_err(cannot_open)?),
-            })
-        });
-        Self::on(store.await?, settings, clock, probe).await
+        let store: Arc<dyn Store> = match settings.store.kind.clone() {
+            StoreKind::Sqlite => {
+                let data = settings.store.data.clone();
+                Arc::new(blocking(move || SqliteStore::open(&data)).await?)
+            }
+            StoreKind::Memory => Arc::new(MemoryStore::new().map_err(cannot_open)?),
+            StoreKind::Postgres(address) => {
+                Arc::new(PostgresStore::open(&address, &mut settings, clock.clone()).await?)
+            }
+        };
+        Self::on(store, settings, clock, probe).await
     }
 
     pub async fn on(
@@ -61,10 +65,15 @@ impl Engine {
         probe: Probe,
     ) -> Result<Self, Error> {
         let for_auth = (settings.clone(), clock.clone());
-        let auth = blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?;
+        let auth = Arc::new(blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?);
         auth.revocations.restore(&store.revocations().await.map_err(cannot_open)?);
         let telemetry = Telemetry::start(&settings, probe);
-        let log = Log::open(store, &settings, clock.clone(), Arc::clone(&telemetry.metrics));
+        let (metrics, enforcer) = (Arc::clone(&telemetry.metrics), Arc::clone(&auth));
+        let enforce = Box::new(move |revocations: &[Revocation]| {
+            enforcer.revocations.restore(revocations);
+            revocations.iter().map(|revocation| Mark::of(revocation).tag()).collect()
+        });
+        let log = Log::open(store, &settings, clock.clone(), (metrics, enforce));
         let limits = &settings.limits;
         let rates = |rate| Mutex::new(Rates::new(rate, limits.publish_burst.unwrap_or(rate)));
         let upload_bytes = limits.upload_bytes.max(limits.batch_bytes);

@@ -1,10 +1,11 @@
 //! The data folder: its files, its lock, and changes to it that survive a power cut.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
-use std::path::Path;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
-use crate::Error;
+use crate::settings::Secret;
+use crate::{Error, files};
 
 pub const DATABASE_FILE: &str = "log.db";
 pub const SECRET_FILE: &str = "secret";
@@ -31,6 +32,43 @@ pub fn lock(folder: &Path) -> Result<File, Error> {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(Error::FolderInUse(folder.into())),
         Err(TryLockError::Error(cause)) => Err(Error::at("lock", &path)(cause)),
+    }
+}
+
+pub fn existing_database(folder: &Path) -> Result<PathBuf, Error> {
+    Some(folder.join(DATABASE_FILE)).filter(|database| database.is_file()).ok_or_else(|| {
+        Error::Data(format!(
+            "there is no log in {}; name the gateway's data folder with --data",
+            folder.display()
+        ))
+    })
+}
+
+pub fn read_secret(folder: &Path) -> Result<Option<Secret>, Error> {
+    let path = folder.join(SECRET_FILE);
+    let text = match files::read_text(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(Error::at("read", &path))?,
+    };
+    text.parse().map(Some).map_err(|fault| {
+        Error::Data(format!("{}: {fault}; or remove the file to get a new one", path.display()))
+    })
+}
+
+/// The file appears whole or not at all, with mode 0600 from the start. If another gateway got
+/// there first, its secret stays.
+pub fn write_secret(folder: &Path, secret: &Secret) -> Result<(), Error> {
+    create(folder)?;
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(file, "{}", secret.0)?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(folder.join(SECRET_FILE))?;
+        sync(folder)
+    };
+    match write() {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+        written => written.map_err(Error::at("write a secret in", folder)),
     }
 }
 

@@ -55,3 +55,9 @@ pub use longhold_protocol as protocol;
 pub use settings::Settings;
 #[doc(hidden)]
 pub use settings::parse_duration;
+
+/// For the command, and no part of the promised interface.
+#[doc(hidden)]
+pub mod postgres {
+    pub use crate::store::postgres::{MIGRATIONS, import};
+}

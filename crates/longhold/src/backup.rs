@@ -19,6 +19,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.local.settings()?;
     ensure!(settings.is_durable(), "store.kind is memory, which keeps nothing to back up");
+    ensure!(
+        settings.database().is_none(),
+        "this log is in PostgreSQL; back up its schema longhold with the database's own tools"
+    );
     longhold_server::backup(settings.data(), &args.destination)?;
     note(format_args!("Backed up {} to {}", settings.data().display(), args.destination.display()));
     Ok(())

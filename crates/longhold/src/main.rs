@@ -6,6 +6,7 @@ mod doctor;
 mod lines;
 mod options;
 mod plan;
+mod postgres;
 mod proxy_config;
 mod publish;
 mod serve;
@@ -37,6 +38,9 @@ enum Command {
     Token(token::Args),
     /// Copy the data folder, even while a gateway is serving it
     Backup(backup::Args),
+    /// Print the PostgreSQL schema, or move a SQLite log there
+    #[command(subcommand)]
+    Postgres(postgres::Args),
     /// Find what cuts, buffers or caches polls on the way to a gateway
     Doctor(doctor::Args),
     /// Print a proxy's configuration that agrees with the gateway's settings
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
         Command::Watch(args) => watch::run(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
+        Command::Postgres(args) => postgres::run(args),
         Command::Doctor(args) => return doctor::run(args),
         Command::ProxyConfig(args) => proxy_config::run(args),
         Command::Plan(args) => plan::run(args),

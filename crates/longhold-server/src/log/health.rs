@@ -74,8 +74,8 @@ impl Health {
 
     fn judge(&self, error: Option<&StoreError>) {
         self.metrics.store_errors.inc_by(error.is_some().into());
-        // A full disk is refused at no cost, and publishing should resume as soon as there is room.
-        if error == Some(&StoreError::Full) {
+        // These are refused at no cost, and work should resume as soon as they are over.
+        if matches!(error, Some(StoreError::Full | StoreError::Away(_))) {
             return;
         }
         let (mut breaker, now, what) = (self.breaker.lock(), Instant::now(), self.what);

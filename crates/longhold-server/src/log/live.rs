@@ -66,7 +66,7 @@ impl Live {
     }
 
     /// Takes over the store's state, which may be trimmed, ahead, or another history altogether.
-    pub fn adopt(&mut self, View { history, records, size }: View) -> Wakeups {
+    pub fn adopt(&mut self, View { history, records, size, .. }: View) -> Wakeups {
         let continues = history.contains(self.history.head_cursor())
             && self.is_followed_by(records.len(), history.head);
         let wakeups = if continues {
@@ -79,6 +79,10 @@ impl Live {
         self.tail.drop_oldest_while(|tail| tail.base() < history.trimmed);
         (self.history, self.size) = (history, size);
         wakeups
+    }
+
+    pub fn wake_tagged(&mut self, tag: u32) -> Wakeups {
+        self.hub.wake_tagged(tag, self.history.head_cursor())
     }
 
     pub fn wake_all(&mut self) -> Wakeups {

@@ -36,6 +36,9 @@ use crate::telemetry::{Metrics, Shed};
 /// What a job takes of `limits.queue_bytes` besides its events.
 const JOB_BYTES: u64 = 256;
 
+/// Puts other gateways' revocations in force, and returns the tags of those to wake.
+pub type Enforce = Box<dyn Fn(&[Revocation]) -> Vec<u32> + Send + Sync>;
+
 pub struct Log {
     shared: Arc<Shared>,
     /// By a query without its `through`: a page that ends a little earlier serves just as well.
@@ -54,6 +57,10 @@ struct Shared {
     writes: Health,
     /// Whether the writer's last look at the store succeeded.
     is_readable: AtomicBool,
+    /// The store is out of reach, and others may be writing to it. What is in memory is then no
+    /// longer the whole truth.
+    is_cut_off: AtomicBool,
+    enforce: Enforce,
     metrics: Arc<Metrics>,
 }
 
@@ -76,13 +83,22 @@ impl Log {
         store: Arc<dyn Store>,
         settings: &Settings,
         clock: Clock,
-        metrics: Arc<Metrics>,
+        (metrics, enforce): (Arc<Metrics>, Enforce),
     ) -> Result<Self, StoreError> {
         let limits = &settings.limits;
-        let live = Mutex::new(Live::new(store.view(0, limits.tail_bytes).await?, limits));
+        let view = store.view(0, limits.tail_bytes).await?;
+        enforce(&view.revocations);
         let health = |what| Health::new(what, &settings.breaker, Arc::clone(&metrics));
-        let (reads, writes, is_readable) = (health("reads"), health("commits"), true.into());
-        let shared = Arc::new(Shared { store, live, reads, writes, is_readable, metrics });
+        let shared = Arc::new(Shared {
+            store,
+            live: Mutex::new(Live::new(view, limits)),
+            reads: health("reads"),
+            writes: health("commits"),
+            is_readable: true.into(),
+            is_cut_off: false.into(),
+            enforce,
+            metrics,
+        });
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(Writer::new(Arc::clone(&shared), settings, clock).run(queue));
         Ok(Self {
@@ -145,6 +161,15 @@ impl Log {
         self.shared.live.lock().history.head_cursor()
     }
 
+    /// Makes sure that what other gateways and applications have committed so far is in view.
+    pub async fn catch_up(&self) -> Result<(), ApiError> {
+        if self.shared.store.is_shared() { Box::pin(self.refresh()).await } else { Ok(()) }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.shared.store.warnings()
+    }
+
     /// How many events are kept, and their size.
     pub fn size(&self) -> (u64, Size) {
         let live = self.shared.live.lock();
@@ -164,10 +189,7 @@ impl Log {
 
     /// Makes the waiting readers that have this tag look again.
     pub fn wake_tagged(&self, tag: u32) {
-        let wakeups = {
-            let live = &mut *self.shared.live.lock();
-            live.hub.wake_tagged(tag, live.history.head_cursor())
-        };
+        let wakeups = self.shared.live.lock().wake_tagged(tag);
         wakeups.send();
     }
 
@@ -200,6 +222,13 @@ impl Log {
         let (reply, done) = oneshot::channel();
         self.enqueue(Task::Refresh(reply), 0)?;
         self.answer(done).await
+    }
+
+    fn check_in_touch(&self) -> Result<(), ApiError> {
+        match self.shared.is_cut_off.load(Ordering::Relaxed) {
+            true => Err(away()),
+            false => Ok(()),
+        }
     }
 
     /// Identical reads share one trip to the store.
@@ -248,11 +277,18 @@ fn unavailable(error: &StoreError) -> ApiError {
         StoreError::Full => "the gateway's disk is full; publishing resumes once space is freed, \
                              so try again later"
             .into(),
+        StoreError::Away(_) => return away(),
         StoreError::Failed(cause) => format!(
             "the store failed ({cause}); try again, and retry a publish with the same \
              Idempotency-Key, since it may have been stored"
         ),
     };
+    retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
+}
+
+fn away() -> ApiError {
+    let message = "this gateway cannot reach its database; try again, and retry a publish with \
+                   the same Idempotency-Key";
     retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
 }
 

@@ -59,6 +59,7 @@ impl<'a> Reader<'a> {
 
     /// The next page. If it is empty and has no `more`, wait with [`Self::woken`].
     pub async fn read(&mut self, limit: PageLimit) -> Result<Page, ApiError> {
+        self.log.check_in_touch()?;
         // Boxed, so that a parked poll does not carry the store's futures around.
         match self.read_tail(limit) {
             Step::Read(page) if !page.is_inconclusive() => Ok(page),

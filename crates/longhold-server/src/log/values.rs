@@ -48,6 +48,9 @@ pub struct Watcher<'a> {
 impl Log {
     /// `None` if the store has to be asked.
     pub fn known_value(&self, name: &Name) -> Option<Option<Value>> {
+        if self.shared.store.is_shared() {
+            return None;
+        }
         self.shared.live.lock().values.get(name).cloned()
     }
 
@@ -58,6 +61,7 @@ impl Log {
     }
 
     pub async fn list(&self, query: ListQuery) -> Result<Listing, ApiError> {
+        self.catch_up().await?;
         self.call_to_read(async { self.shared.store.list(query).await }).await
     }
 
@@ -73,6 +77,7 @@ impl Log {
 
 impl Watcher<'_> {
     pub async fn read(&self) -> Result<Option<Value>, ApiError> {
+        self.log.check_in_touch()?;
         let known = {
             let live = &mut *self.log.shared.live.lock();
             live.hub.reset(self.id);

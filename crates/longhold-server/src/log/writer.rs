@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Shared;
 use crate::Settings;
 use crate::clock::Clock;
+use crate::hub::Wakeups;
 use crate::state::Write;
 use crate::store::{Change, Commit, Outcome, Retention, Size, StoreError};
 use crate::telemetry::Complaints;
@@ -23,6 +24,11 @@ const GROUP_BYTES: usize = 4 << 20;
 const STATE_WRITE_EVENTS: usize = 16;
 /// Often enough to enforce any retention within a second.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Each one looks through all the waiters, so beyond this many it is cheaper to wake them all.
+const TAGGED_WAKES_MAX: usize = 32;
+/// One failed look may be one broken connection.
+const FAILED_LOOKS_TO_CUT_OFF: u32 = 2;
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
@@ -82,19 +88,29 @@ pub struct Writer {
     clock: Clock,
     keep_age: Duration,
     keep_bytes: u64,
+    failed_looks: u32,
     complaints: Complaints,
 }
 
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, settings: &Settings, clock: Clock) -> Self {
         let (keep_age, keep_bytes) = (settings.retention.age, settings.retention_bytes());
-        Self { shared, clock, keep_age, keep_bytes, complaints: Complaints::default() }
+        Self {
+            shared,
+            clock,
+            keep_age,
+            keep_bytes,
+            failed_looks: 0,
+            complaints: Complaints::default(),
+        }
     }
 
     /// Runs until told to close, or until the log is dropped.
     pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
         self.announce_overdue();
         let mut upkeep = pin!(sleep(Duration::ZERO));
+        let store = Arc::clone(&self.shared.store);
+        let mut news = store.news();
         loop {
             tokio::select! {
                 biased;
@@ -107,6 +123,11 @@ impl Writer {
                     }
                 }
                 () = &mut upkeep => {}
+                () = &mut news => {
+                    news = store.news();
+                    // A failure is logged, and the next upkeep tries again.
+                    let _ = self.follow_store().await;
+                }
             }
             // Commits and trims take turns, so neither can starve the other.
             if Instant::now() >= upkeep.deadline() {
@@ -143,7 +164,11 @@ impl Writer {
             }
         }
         if !group.refreshers.is_empty() {
-            let done = self.follow_store().await;
+            let done = match self.shared.store.settle().await {
+                Ok(false) if self.failed_looks == 0 => Ok(()),
+                Ok(_) => self.follow_store().await,
+                Err(error) => Err(error),
+            };
             for refresher in group.refreshers {
                 let _ = refresher.send(done.clone());
             }
@@ -158,12 +183,12 @@ impl Writer {
         let committed = self.shared.store.append(changes, self.clock.now_ms()).await;
         self.shared.writes.record(committed.as_ref().err(), requests);
         // If a failed commit went through after all, the next commit or upkeep finds it.
-        let Commit { outcomes, records, head } =
+        let Commit { outcomes, records, head, has_company } =
             committed.inspect_err(|error| self.complain("publishes are failing", error))?;
         self.shared.metrics.published.inc_by(records.len() as u64);
         let wakeups = {
             let mut live = self.shared.live.lock();
-            live.is_followed_by(records.len(), head).then(|| live.extend(records))
+            (!has_company && live.is_followed_by(records.len(), head)).then(|| live.extend(records))
         };
         match wakeups {
             Some(wakeups) => wakeups.send(),
@@ -196,14 +221,38 @@ impl Writer {
         };
         let view = self.shared.store.view(head, tail_bytes).await;
         self.shared.is_readable.store(view.is_ok(), Ordering::Relaxed);
-        let view = view.inspect_err(|error| self.complain("the store cannot be read", error))?;
-        let wakeups = self.shared.live.lock().adopt(view);
-        wakeups.send();
+        let view = view.inspect_err(|error| self.note_failed_look(error))?;
+        // First, so that no event that followed a revocation reaches the one revoked.
+        let tags = (self.shared.enforce)(&view.revocations);
+        let wakeups = {
+            let live = &mut *self.shared.live.lock();
+            let mut wakeups = vec![live.adopt(view)];
+            if tags.len() > TAGGED_WAKES_MAX {
+                wakeups.push(live.wake_all());
+            } else {
+                wakeups.extend(tags.into_iter().map(|tag| live.wake_tagged(tag)));
+            }
+            wakeups
+        };
+        self.failed_looks = 0;
+        self.shared.is_cut_off.store(false, Ordering::Relaxed);
+        wakeups.into_iter().for_each(Wakeups::send);
         Ok(())
     }
 
+    fn note_failed_look(&mut self, error: &StoreError) {
+        self.complain("the store cannot be read", error);
+        self.failed_looks = self.failed_looks.saturating_add(1);
+        if self.failed_looks == FAILED_LOOKS_TO_CUT_OFF && self.shared.store.is_shared() {
+            self.shared.is_cut_off.store(true, Ordering::Relaxed);
+            let wakeups = self.shared.live.lock().wake_all();
+            wakeups.send();
+        }
+    }
+
     fn complain(&self, what: &str, error: &StoreError) {
-        if self.complaints.is_due() {
+        // The store has reported its own absence.
+        if !matches!(error, StoreError::Away(_)) && self.complaints.is_due() {
             tracing::error!("{what}: {error}");
         }
     }

@@ -15,17 +15,21 @@ use std::path::Path;
 
 pub(crate) use network::prefix as parse_prefix;
 pub use table::Settings;
-pub(crate) use table::{Auth, Breaker, Cors, Hold, Limits, Log, Pressure, Server};
+pub(crate) use table::{Auth, Breaker, Cors, Hold, Limits, Log, Postgres, Pressure, Server};
 pub use values::duration as parse_duration;
 pub(crate) use values::{flag as parse_flag, path as parse_path};
+
+use crate::Error;
+use crate::store::postgres::Address;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) enum StoreKind {
     Sqlite,
     Memory,
+    Postgres(Box<Address>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +41,15 @@ pub(crate) enum LogFormat {
 /// Text that is never shown.
 #[derive(Clone)]
 pub(crate) struct Secret(pub String);
+
+impl Secret {
+    pub fn random() -> Result<Self, Error> {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random)
+            .map_err(|cause| Error::Data(format!("no random numbers for a secret: {cause}")))?;
+        Ok(Self(hex::encode(random)))
+    }
+}
 
 impl fmt::Debug for Secret {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -83,7 +96,15 @@ impl Settings {
 
     /// Whether events outlive the process.
     pub fn is_durable(&self) -> bool {
-        self.store.kind != StoreKind::Memory
+        !matches!(self.store.kind, StoreKind::Memory)
+    }
+
+    /// The PostgreSQL database in `store.kind`, without its password.
+    pub fn database(&self) -> Option<String> {
+        match &self.store.kind {
+            StoreKind::Postgres(address) => Some(address.to_string()),
+            _ => None,
+        }
     }
 
     /// The level in `log.level`. The library emits `tracing` events, and installs no subscriber.

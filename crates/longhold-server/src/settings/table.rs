@@ -14,6 +14,7 @@ use super::values::{
     store_kind,
 };
 use super::{KIB, LogFormat, MIB, Secret, StoreKind};
+use crate::store::postgres::Address;
 
 pub(super) type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
@@ -99,6 +100,16 @@ settings! { text;
     store: Store {
         kind: StoreKind = StoreKind::Sqlite, store_kind(text)?;
         data: PathBuf = "longhold-data".into(), path(text)?;
+    }
+    postgres: Postgres {
+        password: Option<Secret> = None,
+            optional(text, |text| Ok(Secret(text.trim_end_matches(['\r', '\n']).into())))?;
+        install: bool = true, flag(text)?;
+        readers: usize = 4, count(text, 1..=64)?;
+        listen: bool = true, flag(text)?;
+        listen_url: Option<Address> = None, optional(text, Address::parse)?;
+        idle_tick: Duration = Duration::from_millis(50), duration(text, "1ms", "1m")?;
+        busy_tick: Duration = Duration::from_millis(5), duration(text, "1ms", "1m")?;
     }
     retention: Retention {
         age: Duration = seconds(24 * 3600), duration(text, "1ms", "100years")?;

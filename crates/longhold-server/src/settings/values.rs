@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use longhold_protocol::quoted;
 
 use super::{Secret, StoreKind};
+use crate::store::postgres::Address;
 
 const SECRET_BYTES_MIN: usize = 32;
 const LIST_ITEMS_MAX: usize = 1000;
@@ -111,7 +112,8 @@ pub fn store_kind(text: &str) -> Parsed<StoreKind> {
     match text.trim().to_ascii_lowercase().as_str() {
         "sqlite" => Ok(StoreKind::Sqlite),
         "memory" => Ok(StoreKind::Memory),
-        _ => Err("expected sqlite or memory".into()),
+        _ if Address::is_url(text) => Ok(StoreKind::Postgres(Box::new(Address::parse(text)?))),
+        _ => Err("expected sqlite, memory, or a URL like postgres://user@host/database".into()),
     }
 }
 

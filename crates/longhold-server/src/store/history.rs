@@ -2,6 +2,9 @@
 
 use longhold_protocol::{Cursor, ExpiryReason};
 
+/// Epochs are kept past their events, to tell `retention` from `unknown_log` in a 410.
+pub(super) const OLD_EPOCHS_KEPT: u64 = 100;
+
 /// A run of positions that one start of a store wrote, under one random tag.
 ///
 /// Two copies of a log number their later events alike, but never tag them alike.

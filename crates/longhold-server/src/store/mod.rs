@@ -4,6 +4,7 @@ mod history;
 mod interest;
 mod listing;
 pub mod memory;
+pub mod postgres;
 mod record;
 mod retention;
 mod revocation;
@@ -65,6 +66,27 @@ pub trait Store: Send + Sync {
 
     /// Every revocation kept, in no order.
     async fn revocations(&self) -> Result<Vec<Revocation>, StoreError>;
+
+    /// Whether other gateways use it too.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Ends once another writer may have changed the log. Dropping the future loses nothing.
+    async fn news(&self) {
+        std::future::pending().await
+    }
+
+    /// Gives positions to all that other writers have committed. Returns false only if a view
+    /// would show nothing new.
+    async fn settle(&self) -> Result<bool, StoreError> {
+        Ok(true)
+    }
+
+    /// What makes it slower than it should be, for the operator.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Lets go of files and connections. Later calls may fail.
     async fn close(&self);
@@ -139,6 +161,8 @@ pub struct Commit {
     pub records: Vec<Arc<Record>>,
     /// The log's last position afterwards.
     pub head: u64,
+    /// Something else has changed since the last view or commit, and only a view will show it.
+    pub has_company: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,11 +189,13 @@ struct DueList {
 }
 
 impl DueList {
+    const NAMES_MAX: usize = 1024;
+
     /// Returns whether there is room for more.
     fn add(&mut self, name: Name, value_bytes: usize) -> bool {
         self.names.push(name);
         self.bytes += value_bytes;
-        self.names.len() < 1024 && self.bytes < 4 << 20
+        self.names.len() < Self::NAMES_MAX && self.bytes < 4 << 20
     }
 }
 
@@ -179,6 +205,8 @@ pub struct View {
     /// Oldest first, without gaps, and ending at the head.
     pub records: Vec<Arc<Record>>,
     pub size: Size,
+    /// At least those that other gateways have made since the last view.
+    pub revocations: Vec<Revocation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,6 +231,9 @@ pub struct Query {
 pub enum StoreError {
     #[error("the disk is full")]
     Full,
+    /// It is known to be out of reach, so the call was not even tried.
+    #[error("the database is away: {0}")]
+    Away(String),
     #[error("{0}")]
     Failed(String),
 }

@@ -16,6 +16,8 @@ const ENVELOPE_BYTES: usize = 107;
 const TRAILER_BYTES: usize = r#","time":"2026-12-25T10:15:51.007Z"}"#.len();
 /// The record itself, its two allocations, and its places in a ring and its index.
 const BOOKKEEPING_BYTES: usize = 160;
+/// Of a record with no text of its own.
+pub(super) const FOOTPRINT_MIN: usize = ENVELOPE_BYTES + BOOKKEEPING_BYTES;
 
 #[derive(Debug)]
 pub struct Record {

@@ -25,6 +25,12 @@ macro_rules! for_each_store {
                 let folder = tempfile::tempdir().unwrap();
                 super::$case(&super::SqliteStore::open(folder.path()).unwrap()).await;
             }
+
+            #[tokio::test]
+            async fn postgres() {
+                let server = test_postgres::Postgres::start();
+                super::$case(&super::postgres::tests::open(&server.url()).await).await;
+            }
         }
     )+};
 }
@@ -101,7 +107,7 @@ pub async fn expiry(store: &dyn Store, cursor: Cursor) -> Option<ExpiryReason> {
 
 async fn a_group_is_numbered_in_order(store: &dyn Store) {
     let group = vec![append("t", [event("a", 1), event("b", 2)]), append("u", [event("a", 3)])];
-    let Commit { outcomes, records, head } =
+    let Commit { outcomes, records, head, .. } =
         store.append(group.into_iter().map(Change::from).collect(), START_MS).await.unwrap();
     assert_eq!(records.iter().map(|it| it.position()).collect::<Vec<_>>(), [1, 2, 3]);
     assert_eq!(outcomes, [Outcome::Stored(records[0].id()), Outcome::Stored(records[2].id())]);

@@ -25,15 +25,24 @@ use crate::telemetry::Metrics;
 const REVOCATION_SHAPE: &str = r#"{"sub":"…"} or {"jti":"…"}"#;
 const REVOCATION_BYTES_MAX: usize = 4096;
 
-pub async fn health() -> Reply {
-    Reply::json(200, r#"{"status":"ok"}"#)
+pub async fn health(State(engine): State<Arc<Engine>>) -> Reply {
+    status("ok", &engine)
+}
+
+/// A warning fails no check, since the gateway still works.
+fn status(word: &str, engine: &Engine) -> Reply {
+    let body = match engine.log.warnings() {
+        warnings if warnings.is_empty() => json!({"status": word}),
+        warnings => json!({"status": word, "warnings": warnings}),
+    };
+    Reply::json(200, body.to_string())
 }
 
 pub async fn ready(State(engine): State<Arc<Engine>>) -> Reply {
     if engine.is_draining() {
         draining().into()
     } else if engine.log.store_answers() {
-        Reply::json(200, r#"{"status":"ready"}"#)
+        status("ready", &engine)
     } else {
         let message = "the store is failing; the gateway's own log says why";
         retry::later(ErrorCode::StoreUnavailable, message, retry::SOON).into()

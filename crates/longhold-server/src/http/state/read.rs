@@ -59,6 +59,10 @@ pub fn read(
 impl HeldRead {
     /// Dropping the future, as a disconnect does, releases the waiter.
     pub async fn answer(&self, engine: &Engine) -> Reply {
+        // The caller may just have written the key elsewhere, or seen a newer value there.
+        if let Err(error) = engine.log.catch_up().await {
+            return error.into();
+        }
         let watcher = engine.log.watcher(&self.name, self.grants.tags());
         let Some(terms) = &self.terms else {
             let value = watcher.read().await;

@@ -25,10 +25,14 @@ impl Rig {
 
     async fn on(store: Arc<dyn Store>, changes: &[(&str, &str)]) -> Self {
         let (store, clock) = (FaultyStore::around(store), ManualClock::new());
-        let log =
-            Log::open(store.clone(), &settings(changes), clock.clock(), Arc::new(Metrics::new()))
-                .await
-                .unwrap();
+        let log = Log::open(
+            store.clone(),
+            &settings(changes),
+            clock.clock(),
+            (Arc::new(Metrics::new()), Box::new(|_| Vec::new())),
+        )
+        .await
+        .unwrap();
         Self { log, store, clock }
     }
 

@@ -117,10 +117,14 @@ impl World {
             ("limits.tail_bytes", &*self.tail_bytes.to_string()),
         ];
         let store = Arc::new(SqliteStore::open(&self.data).unwrap());
-        let log =
-            Log::open(store, &settings(&changes), self.clock.clock(), Arc::new(Metrics::new()))
-                .await
-                .unwrap();
+        let log = Log::open(
+            store,
+            &settings(&changes),
+            self.clock.clock(),
+            (Arc::new(Metrics::new()), Box::new(|_| Vec::new())),
+        )
+        .await
+        .unwrap();
         self.let_time_pass(0).await;
         let interests = READERS.map(|(tenant, patterns)| interest(tenant, patterns));
         let mut parked: [Option<Reader>; READERS.len()] = Default::default();

@@ -124,7 +124,7 @@ impl Store for MemoryStore {
         let mut records = Vec::new();
         let outcomes =
             group.into_iter().map(|change| contents.apply(change, now_ms, &mut records)).collect();
-        Ok(Commit { outcomes, records, head: contents.history.head })
+        Ok(Commit { outcomes, records, head: contents.history.head, has_company: false })
     }
 
     async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
@@ -138,7 +138,7 @@ impl Store for MemoryStore {
         records.reverse();
         let oldest_ms = contents.ledger.front().map(|(time_ms, _)| *time_ms);
         let size = Size { bytes: contents.bytes, oldest_ms };
-        Ok(View { history: contents.history.clone(), records, size })
+        Ok(View { history: contents.history.clone(), records, size, revocations: Vec::new() })
     }
 
     async fn read(&self, query: Query) -> Result<Scan, ReadError> {

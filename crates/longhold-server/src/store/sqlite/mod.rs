@@ -156,6 +156,13 @@ impl Store for SqliteStore {
     }
 }
 
+/// The log of a gateway that has stopped, and the lock that keeps it so.
+pub(super) fn open_stopped(data: &Path) -> Result<(Connection, File), Error> {
+    let path = folder::existing_database(data)?;
+    let folder_lock = folder::lock(data)?;
+    Ok((database::open_writer(&path)?, folder_lock))
+}
+
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, StoreError> {

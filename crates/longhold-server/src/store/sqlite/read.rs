@@ -58,7 +58,7 @@ pub fn view(connection: &mut Connection, after: u64, bytes: usize) -> Result<Vie
         "SELECT bytes, (SELECT time_ms FROM events ORDER BY position LIMIT 1) FROM log",
     )?;
     let (bytes, oldest_ms) = select.query_row([], |row| row.try_into())?;
-    Ok(View { history, records, size: Size { bytes, oldest_ms } })
+    Ok(View { history, records, size: Size { bytes, oldest_ms }, revocations: Vec::new() })
 }
 
 pub fn page(connection: &mut Connection, query: &Query) -> Result<Scan, ReadError> {

@@ -3,11 +3,10 @@
 use rusqlite::{Connection, Result, TransactionBehavior};
 
 use super::{Writer, index};
+use crate::store::history::OLD_EPOCHS_KEPT;
 use crate::store::retention::{Cut, EVENT_OVERHEAD_BYTES, STEP_BYTES, STEP_EVENTS};
 use crate::store::{Retention, StoreError};
 
-/// Epochs are kept past their events, to tell `retention` from `unknown_log` in a 410.
-const OLD_EPOCHS_KEPT: u64 = 100;
 const PAGE_BYTES: u64 = 4096;
 /// Steady publishing reuses free pages, so a few are not worth moving others for.
 const FREE_PAGES_KEPT: u64 = 256;

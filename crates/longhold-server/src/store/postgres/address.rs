@@ -1,0 +1,184 @@
+//! Where the database is: a `postgres://` URL, which is never shown with its password.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+
+pub const APPLICATION: &str = "longhold";
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const SHAPE: &str = "write it like postgres://user:password@host:5432/database";
+
+#[derive(Clone)]
+pub struct Address {
+    pub(super) config: Config,
+    pub(super) security: Security,
+}
+
+/// The URL's `ssl…` parameters, which mean what they do to libpq.
+#[derive(Clone, Default)]
+pub struct Security {
+    pub check: Check,
+    /// `None` for the system's own.
+    pub roots: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    #[default]
+    Nothing,
+    Issuer,
+    IssuerAndName,
+}
+
+impl Address {
+    pub fn is_url(text: &str) -> bool {
+        split_scheme(text).is_some()
+    }
+
+    /// No message repeats the text, since any part of a malformed URL may be the password.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let rest = split_scheme(text).ok_or_else(|| format!("this is not a URL; {SHAPE}"))?;
+        let user = rest.rsplit_once('@').map_or("", |(user, _)| user);
+        if user.contains(['@', '/', '?', '#']) {
+            return Err("in the URL's user and password, write @ as %40, / as %2F, ? as %3F and \
+                        # as %23; or give the password as postgres.password"
+                .into());
+        }
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (mut security, mut mode, mut others) = (Security::default(), None, Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            match &*name.to_ascii_lowercase() {
+                "sslmode" => mode = Some(ssl_mode(&value)?),
+                "sslrootcert" if value == "system" => security.check = Check::IssuerAndName,
+                "sslrootcert" => security.roots = Some((*value).into()),
+                "sslcert" => security.certificate = Some((*value).into()),
+                "sslkey" => security.key = Some((*value).into()),
+                _ => others.push(pair),
+            }
+        }
+        if security.certificate.is_some() != security.key.is_some() {
+            return Err("the URL's sslcert and sslkey go together; give both".into());
+        }
+        let (mode, check) = mode.unwrap_or((SslMode::Prefer, Check::Nothing));
+        let implied = if security.roots.is_some() { Check::Issuer } else { Check::Nothing };
+        security.check = security.check.max(check).max(implied);
+
+        let url = format!("postgres://{place}?{}", others.join("&"));
+        let mut config: Config = url.parse().map_err(|error| malformed(&error))?;
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            return Err(format!("the URL names no host; {SHAPE}, or add ?host=/run/postgresql"));
+        }
+        // Checking a certificate is pointless if the server may decline to show one.
+        let must_encrypt = mode == SslMode::Prefer && security.check != Check::Nothing;
+        config.ssl_mode(if must_encrypt { SslMode::Require } else { mode });
+        // A standby would show an older log, and so expire cursors that are good.
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite).application_name(APPLICATION);
+        config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
+        config.keepalives_idle(Duration::from_secs(30));
+        Ok(Self { config, security })
+    }
+}
+
+fn split_scheme(text: &str) -> Option<&str> {
+    let (scheme, rest) = text.trim().split_once("://")?;
+    ["postgres", "postgresql"].iter().any(|it| scheme.eq_ignore_ascii_case(it)).then_some(rest)
+}
+
+fn ssl_mode(text: &str) -> Result<(SslMode, Check), String> {
+    match &*text.to_ascii_lowercase() {
+        "disable" => Ok((SslMode::Disable, Check::Nothing)),
+        "allow" | "prefer" => Ok((SslMode::Prefer, Check::Nothing)),
+        "require" => Ok((SslMode::Require, Check::Nothing)),
+        "verify-ca" => Ok((SslMode::Require, Check::Issuer)),
+        "verify-full" => Ok((SslMode::Require, Check::IssuerAndName)),
+        _ => {
+            Err("the URL's sslmode must be disable, prefer, require, verify-ca or verify-full"
+                .into())
+        }
+    }
+}
+
+/// The parser names the option at fault, and not its value.
+fn malformed(error: &tokio_postgres::Error) -> String {
+    let cause = std::error::Error::source(error).map(ToString::to_string).unwrap_or_default();
+    format!("the URL is malformed ({cause}); {SHAPE}")
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let config = &self.config;
+        let mut hosts: Vec<_> = config
+            .get_hosts()
+            .iter()
+            .map(|host| match host {
+                Host::Tcp(name) => name.clone(),
+                #[cfg(unix)]
+                Host::Unix(folder) => folder.display().to_string(),
+            })
+            .collect();
+        if hosts.is_empty() {
+            hosts.extend(config.get_hostaddrs().iter().map(ToString::to_string));
+        }
+        for (host, port) in hosts.iter_mut().zip(config.get_ports()) {
+            *host = format!("{host}:{port}");
+        }
+        let user = config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
+        let database = config.get_dbname().unwrap_or_default();
+        write!(out, "postgres://{user}{}/{database}", hosts.join(","))
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_never_shown_however_it_is_written() {
+        for url in [
+            "postgres://u:hunter2@h/d",
+            "postgres://h/d?password=hunter2",
+            "postgres://u:a@hunter2@h/d",
+            "postgres://u:a/hunter2@h/d",
+            "postgres://u:a?hunter2@h/d",
+            "postgres://u:hunter2/d",
+            "postgres://h/d?password=a@hunter2",
+            "postgres://u:hunter2@h/d?sslmode=hunter2",
+            "postgres://u:hunter2@h/d?bogus=hunter2",
+            "mysql://u:hunter2@h/d",
+        ] {
+            let shown = format!("{:?}", Address::parse(url));
+            assert!(!shown.contains("hunter2"), "{shown}");
+        }
+        let address = Address::parse(" PostgreSQL://u:p%40@a:1,b:2/d\r\n").unwrap();
+        assert_eq!(address.to_string(), "postgres://u@a:1,b:2/d");
+        assert_eq!(address.config.get_password(), Some(&b"p@"[..]));
+    }
+
+    #[test]
+    fn asking_for_a_check_rules_out_plain_text() {
+        for (query, mode, check) in [
+            ("", SslMode::Prefer, Check::Nothing),
+            ("sslmode=require", SslMode::Require, Check::Nothing),
+            ("sslrootcert=ca.pem", SslMode::Require, Check::Issuer),
+            ("sslrootcert=system", SslMode::Require, Check::IssuerAndName),
+            ("sslmode=Verify-Full&sslrootcert=ca.pem", SslMode::Require, Check::IssuerAndName),
+        ] {
+            let address = Address::parse(&format!("postgres://h/d?{query}")).unwrap();
+            assert_eq!((address.config.get_ssl_mode(), address.security.check), (mode, check));
+        }
+    }
+}

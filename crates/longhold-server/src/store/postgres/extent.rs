@@ -1,0 +1,191 @@
+//! The row that says how far the log reaches, and the lock under which it is replaced.
+
+use std::time::Duration;
+
+use longhold_protocol::Cursor;
+use tokio_postgres::Row;
+
+use super::address::APPLICATION;
+use super::session::{Result, Session, damaged, pipeline, signed, unsigned};
+use crate::store::history::Epoch;
+use crate::store::{History, StoreError, random_tag};
+
+/// The advisory lock's key: "longhold" in ASCII.
+pub const LOCK: i64 = 0x6c6f_6e67_686f_6c64;
+pub const CHANNEL: &str = "longhold";
+/// A gateway that keeps the others waiting this long has its connection ended.
+pub const STALL_MAX: Duration = Duration::from_secs(3);
+
+/// Changes whenever history could have forked: on another server, after a start, in a copy.
+pub const ORIGIN: &str = "(extract(epoch FROM pg_postmaster_start_time()) || ' ' \
+                          || (SELECT oid FROM pg_database WHERE datname = current_database()))";
+
+/// A position that was shown must survive a crash, whatever the server's default.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+                     SET LOCAL jit = off; SET LOCAL lock_timeout = '10s';
+                     SELECT set_config('synchronous_commit', 'on', true)
+                     WHERE current_setting('synchronous_commit') = 'off';";
+
+/// Names one state of the log, even across a restore that reuses revisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub revision: u64,
+    pub tag: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub mark: Mark,
+    pub head: u64,
+    pub trimmed: u64,
+    pub bytes: u64,
+    /// The last revision that added a revocation.
+    pub revoked_revision: u64,
+    /// False if this may be a copy, whose original has gone on under the same tag.
+    is_original: bool,
+}
+
+impl Extent {
+    pub async fn read(session: &Session) -> Result<Self> {
+        // Restoring a dump writes the row anew, in another transaction than the one it names.
+        let select = format!(
+            "SELECT *, origin = {ORIGIN} AND xmin = written_by::xid AS is_original,
+                 pg_is_in_recovery() AS is_standby
+             FROM longhold.extent ORDER BY revision DESC LIMIT 1"
+        );
+        let row = session.row(&select, &[]).await?;
+        refuse_standby(&row)?;
+        Ok(Self {
+            mark: Mark::of(&row)?,
+            head: unsigned(&row, "head")?,
+            trimmed: unsigned(&row, "trimmed")?,
+            bytes: unsigned(&row, "bytes")?,
+            revoked_revision: unsigned(&row, "revoked_revision")?,
+            is_original: row.try_get("is_original")?,
+        })
+    }
+
+    /// For use in a snapshot.
+    pub async fn with_history(session: &Session) -> Result<(Self, History)> {
+        let epochs = session.rows("SELECT first, tag FROM longhold.epochs ORDER BY first", &[]);
+        let (extent, epochs) = pipeline!(Self::read(session), epochs)?;
+        let epoch = |row| Ok(Epoch { first: unsigned(row, "first")?, tag: unsigned(row, "tag")? });
+        let epochs: Vec<_> = epochs.iter().map(epoch).collect::<Result<_>>()?;
+        if epochs.is_empty() {
+            return Err(damaged("it has no epoch"));
+        }
+        let history = History { epochs, trimmed: extent.trimmed, head: extent.head };
+        Ok((extent, history))
+    }
+}
+
+impl Mark {
+    pub fn of(row: &Row) -> Result<Self> {
+        Ok(Self { revision: unsigned(row, "revision")?, tag: unsigned(row, "tag")? })
+    }
+}
+
+pub fn refuse_standby(row: &Row) -> Result<()> {
+    match row.try_get("is_standby")? {
+        true => Err(StoreError::Failed("the server is a standby; connect to the primary".into())),
+        false => Ok(()),
+    }
+}
+
+/// A transaction that holds the lock, and so is the only one changing the log.
+pub struct Turn<'a> {
+    pub session: &'a Session,
+    pub before: Extent,
+    /// What the extent is to become.
+    pub after: Extent,
+}
+
+impl<'a> Turn<'a> {
+    pub async fn take(session: &'a Session) -> Result<Self> {
+        Ok(Self::take_and(session, async { Ok(()) }).await?.0)
+    }
+
+    /// `first` runs under the lock, in the same round trip.
+    pub async fn take_and<T>(
+        session: &'a Session,
+        first: impl Future<Output = Result<T>>,
+    ) -> Result<(Self, T)> {
+        // The lock is taken in a statement of its own, so that the next sees the last turn's work.
+        let lock = format!("{BEGIN} SELECT pg_advisory_xact_lock({LOCK})");
+        let ((), before, first) = pipeline!(session.run(&lock), Extent::read(session), first)?;
+        Ok((Self::after(session, before)?, first))
+    }
+
+    /// `None` if it is another's turn.
+    pub async fn try_take(session: &'a Session) -> Result<Option<Self>> {
+        let lock = format!("SELECT pg_try_advisory_xact_lock({LOCK})");
+        let ((), is_taken, before) =
+            pipeline!(session.run(BEGIN), session.row(&lock, &[]), Extent::read(session))?;
+        if !is_taken.try_get::<_, bool>(0)? {
+            return session.run("ROLLBACK").await.map(|()| None);
+        }
+        Self::after(session, before).map(Some)
+    }
+
+    fn after(session: &'a Session, before: Extent) -> Result<Self> {
+        let tag = if before.is_original { before.mark.tag } else { random_tag()? };
+        let mark = Mark { revision: before.mark.revision + 1, tag };
+        Ok(Self { session, after: Extent { mark, ..before.clone() }, before })
+    }
+
+    pub fn next_id(&self) -> Cursor {
+        Cursor::from_parts(self.after.head + 1, self.after.mark.tag)
+    }
+
+    /// `writes` is part of a pipeline.
+    pub async fn commit(&self, writes: impl Future<Output = Result<()>>) -> Result<()> {
+        let Self { session, before, after } = self;
+        let replace = format!(
+            "WITH old AS (DELETE FROM longhold.extent WHERE revision = $1 - 1),
+             new AS (INSERT INTO longhold.extent VALUES ($1, $2, $3, $4, $5, {ORIGIN}, DEFAULT, $6)),
+             epoch AS (INSERT INTO longhold.epochs SELECT $7, $5 WHERE $7 <= $2
+                 AND $5 <> (SELECT tag FROM longhold.epochs ORDER BY first DESC LIMIT 1))
+             SELECT pg_notify('{CHANNEL}', $1::text)"
+        );
+        let [revision, head, trimmed, bytes, revoked, first] = [
+            after.mark.revision,
+            after.head,
+            after.trimmed,
+            after.bytes,
+            after.revoked_revision,
+            before.head + 1,
+        ]
+        .map(signed);
+        let tag = after.mark.tag.cast_signed();
+        let replace = async {
+            session
+                .rows(&replace, &[&revision, &head, &trimmed, &bytes, &tag, &revoked, &first])
+                .await
+        };
+        pipeline!(writes, replace, session.run("COMMIT")).map(drop)
+    }
+
+    pub async fn give_up(&self) -> Result<()> {
+        self.session.run("ROLLBACK").await
+    }
+}
+
+/// Ends the connection of a gateway that holds the lock while the server waits for it: one that
+/// is frozen, or whose machine has gone. No timeout of the server's covers half a message.
+pub async fn evict_stalled(session: &Session) -> Result<()> {
+    let evicted = session
+        .rows(
+            "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+             WHERE locktype = 'advisory' AND granted AND objsubid = 1
+                 AND (classid::bigint << 32) | objid::bigint = $1
+                 AND datname = current_database() AND application_name = $2
+                 AND wait_event_type = 'Client'
+                 AND state_change < clock_timestamp() - $3 * interval '1 second'",
+            &[&LOCK, &APPLICATION, &signed(STALL_MAX.as_secs())],
+        )
+        .await?;
+    if !evicted.is_empty() {
+        tracing::warn!("a gateway stalled while it held the log's lock, so its commit was undone");
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Moving a SQLite log into an empty database, with every position and tag as it was.
+
+use std::pin::pin;
+
+use rusqlite::Connection;
+use rusqlite::types::Value;
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::extent::Turn;
+use super::session::{Result, Session};
+use super::{cannot_use, schema, secret, with_password};
+use crate::settings::{Secret, StoreKind};
+use crate::store::{StoreError, sqlite};
+use crate::{Error, Settings, folder};
+
+/// The tables and columns have the same names in both stores.
+const TABLES: [(&str, &[(&str, Type)]); 6] = {
+    use Type as T;
+    [
+        ("epochs", &[("first", T::INT8), ("tag", T::INT8)]),
+        (
+            "events",
+            &[
+                ("position", T::INT8),
+                ("time_ms", T::INT8),
+                ("tenant", T::TEXT),
+                ("channel", T::TEXT),
+                ("type", T::TEXT),
+                ("data", T::TEXT),
+            ],
+        ),
+        (
+            "idempotency",
+            &[
+                ("tenant", T::TEXT),
+                ("key", T::TEXT),
+                ("fingerprint", T::BYTEA),
+                ("first", T::INT8),
+                ("tag", T::INT8),
+                ("time_ms", T::INT8),
+            ],
+        ),
+        (
+            "state",
+            &[
+                ("tenant", T::TEXT),
+                ("channel", T::TEXT),
+                ("key", T::TEXT),
+                ("position", T::INT8),
+                ("tag", T::INT8),
+                ("is_final", T::BOOL),
+                ("expires_at_ms", T::INT8),
+                ("lease_ms", T::INT8),
+                ("stalls_at_ms", T::INT8),
+                ("due_at_ms", T::INT8),
+                ("value", T::TEXT),
+            ],
+        ),
+        ("state_totals", &[("tenant", T::TEXT), ("keys", T::INT8), ("bytes", T::INT8)]),
+        (
+            "revocations",
+            &[("tenant", T::TEXT), ("claim", T::TEXT), ("value", T::BYTEA), ("time_ms", T::INT8)],
+        ),
+    ]
+};
+
+/// Copies the log in `store.data` to the database in `store.kind`, in one transaction, and returns
+/// the number of events. `progress` is told how many are done, and of how many.
+///
+/// This blocks. The log's gateway must have stopped.
+pub fn import(settings: &Settings, progress: impl Fn(u64, u64)) -> Result<u64, Error> {
+    let StoreKind::Postgres(address) = &settings.store.kind else {
+        return Err(Error::Settings("name the database with --store postgres://…".into()));
+    };
+    let (data, mut address) = (&settings.store.data, with_password(address, settings));
+    // By this name, it is not taken for a gateway that has stalled.
+    address.config.application_name("longhold import");
+    let (source, _folder_lock) = sqlite::open_stopped(data)?;
+    let secret = folder::read_secret(data)?.filter(|_| settings.auth.secret.is_none());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|cause| cannot_use(&address, cause))?;
+    let copied = runtime.block_on(async {
+        let session = Session::open(&address).await?;
+        schema::prepare(&session, settings).await?;
+        copy_log(&source, secret, &session, progress).await
+    });
+    copied.map_err(|cause| cannot_use(&address, cause))
+}
+
+async fn copy_log(
+    source: &Connection,
+    secret: Option<Secret>,
+    session: &Session,
+    progress: impl Fn(u64, u64),
+) -> Result<u64> {
+    let mut turn = Turn::take(session).await?;
+    session
+        .run("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
+        .await?;
+    if turn.before.head > 0 || turn.before.revoked_revision > 0 {
+        let fault = "its log is not empty, so nothing was copied; import before anything is \
+                     published, or into another database";
+        return Err(StoreError::Failed(fault.into()));
+    }
+    if let Some(own) = secret
+        && secret::offer_generated(session, &own).await?.is_some_and(|shared| shared.0 != own.0)
+    {
+        let fault = "a gateway has generated another signing secret there, so nothing was copied; \
+                     stop it, and run DELETE FROM longhold.secret";
+        return Err(StoreError::Failed(fault.into()));
+    }
+    let (head, trimmed, bytes): (u64, u64, u64) =
+        source.query_row("SELECT head, trimmed, bytes FROM log", [], |row| row.try_into())?;
+    let events = head - trimmed;
+    session.run("DELETE FROM longhold.epochs").await?;
+    for (table, columns) in TABLES {
+        let report = |done| {
+            if table == "events" {
+                progress(done, events)
+            }
+        };
+        let rows = copy_table(source, session, (table, columns), report).await?;
+        if table == "events" && rows != events {
+            return Err(StoreError::Failed(
+                "the SQLite log lacks events; restore a backup of it".into(),
+            ));
+        }
+    }
+    // The copied events have their epochs already, and later ones get a new one.
+    (turn.before.head, turn.after.head, turn.after.trimmed, turn.after.bytes) =
+        (head, head, trimmed, bytes);
+    turn.after.mark.tag = crate::store::random_tag()?;
+    turn.commit(async { Ok(()) }).await.map(|()| events)
+}
+
+async fn copy_table(
+    source: &Connection,
+    session: &Session,
+    (table, columns): (&str, &[(&str, Type)]),
+    report: impl Fn(u64),
+) -> Result<u64> {
+    let (names, types): (Vec<_>, Vec<_>) = columns.iter().cloned().unzip();
+    let names = names.join(", ");
+    let copy = format!("COPY longhold.{table} ({names}) FROM STDIN BINARY");
+    let sink = session.client.copy_in(&copy);
+    let mut writer = pin!(BinaryCopyInWriter::new(sink.await?, &types));
+    let mut select = source.prepare(&format!("SELECT {names} FROM {table}"))?;
+    let (mut rows, mut done) = (select.query([])?, 0);
+    while let Some(row) = rows.next()? {
+        let values =
+            types.iter().enumerate().map(|(index, kind)| Ok(convert(row.get(index)?, kind)));
+        writer.as_mut().write_raw(values.collect::<rusqlite::Result<Vec<_>>>()?).await?;
+        done += 1;
+        report(done);
+    }
+    Ok(writer.finish().await?)
+}
+
+fn convert(value: Value, kind: &Type) -> Box<dyn ToSql + Sync> {
+    match value {
+        Value::Integer(number) if *kind == Type::BOOL => Box::new(number != 0),
+        Value::Text(text) if *kind == Type::BYTEA => Box::new(text.into_bytes()),
+        Value::Integer(number) => Box::new(number),
+        Value::Text(text) => Box::new(text),
+        Value::Blob(bytes) => Box::new(bytes),
+        Value::Real(number) => Box::new(number),
+        // Only times may be missing.
+        Value::Null => Box::new(None::<i64>),
+    }
+}

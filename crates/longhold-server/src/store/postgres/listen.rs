@@ -1,0 +1,82 @@
+//! The one `LISTEN` connection, which tells of other gateways' commits sooner than the tick.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Database;
+use super::address::Address;
+use super::extent::CHANNEL;
+use super::pool::CALL_TIMEOUT;
+use super::presence::Concern;
+use super::session::{Result, Session, no_answer};
+
+/// A listener is deaf if it has heard nothing this long after a commit that the tick found.
+const HEARING_TIME: Duration = Duration::from_secs(2);
+const RETRY_MIN: Duration = Duration::from_secs(1);
+const RETRY_MAX: Duration = Duration::from_secs(300);
+
+pub async fn run(database: Arc<Database>, address: Address, tick: Duration) {
+    let mut pause = RETRY_MIN;
+    loop {
+        let heard = Arc::new(AtomicU64::new(0));
+        let cause = listen(&database, &address, &heard).await.unwrap_or_else(|it| it.to_string());
+        let warning = format!(
+            "notifications from the database do not arrive ({cause}), so other gateways' events \
+             come up to {tick:?} late; behind a pooler, set postgres.listen_url"
+        );
+        if heard.load(Ordering::Relaxed) > 0 {
+            pause = RETRY_MIN;
+        }
+        sleep(RETRY_MIN).await;
+        // An outage has its own report, and is no reason to wait longer.
+        if database.presence.check().is_ok() {
+            database.presence.warn(Concern::Notifications, warning);
+            sleep(pause - RETRY_MIN).await;
+            pause = RETRY_MAX.min(pause * 2);
+        }
+    }
+}
+
+/// Returns why it has stopped. `heard` is the last revision heard of.
+async fn listen(
+    database: &Arc<Database>,
+    address: &Address,
+    heard: &Arc<AtomicU64>,
+) -> Result<String> {
+    let on_notification = {
+        let (database, heard) = (Arc::clone(database), Arc::clone(heard));
+        move |payload: &str| {
+            let Ok(revision) = payload.parse() else { return };
+            heard.store(revision, Ordering::Relaxed);
+            if database.presence.withdraw(Concern::Notifications) {
+                tracing::info!("notifications from the database arrive again");
+            }
+            if revision > database.seen().revision {
+                database.news.notify_one();
+            }
+        }
+    };
+    let mut session = Session::open_listening(address, on_notification).await?;
+    let start = async {
+        session.run(&format!("LISTEN {CHANNEL}")).await?;
+        super::extent::Extent::read(&session).await
+    };
+    let start = timeout(CALL_TIMEOUT, start).await.map_err(|_| no_answer(CALL_TIMEOUT))??;
+    let deafness = async {
+        let mut ticked = database.ticked.subscribe();
+        while ticked.changed().await.is_ok() {
+            let revision = *ticked.borrow_and_update();
+            sleep(HEARING_TIME).await;
+            if revision > start.mark.revision.max(heard.load(Ordering::Relaxed)) {
+                break;
+            }
+        }
+    };
+    Ok(tokio::select! {
+        () = session.ended() => "the connection was closed".into(),
+        () = deafness => "a commit went unannounced".into(),
+    })
+}

@@ -1,0 +1,270 @@
+//! The store that several gateways share. They coordinate through nothing but the database.
+//!
+//! Its connections are driven by a thread of their own, so that a gateway that is busy waking
+//! its clients does not keep the log's lock from the others.
+
+mod address;
+mod append;
+mod extent;
+mod import;
+mod listen;
+mod pool;
+mod presence;
+mod read;
+mod revocations;
+mod schema;
+mod secret;
+mod session;
+mod staging;
+mod state;
+#[cfg(test)]
+pub(super) mod tests;
+mod tick;
+mod tls;
+mod trim;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot, watch};
+
+pub use address::Address;
+use extent::{Extent, Mark};
+pub use import::import;
+use pool::{CALL_TIMEOUT, Pool};
+use presence::Presence;
+pub use schema::MIGRATIONS;
+use session::{Result, Session, no_answer};
+
+use super::{
+    Change, Commit, ListQuery, Listing, Lookup, Query, ReadError, Retention, Revocation, Scan,
+    Store, View,
+};
+use crate::clock::Clock;
+use crate::state::Name;
+use crate::{Error, Settings};
+
+pub struct PostgresStore {
+    database: Arc<Database>,
+    /// For the log's writer alone, so that it never queues behind backlog readers.
+    writer: Pool,
+    readers: Pool,
+    /// Dropping this ends the thread.
+    running: Mutex<Option<oneshot::Sender<()>>>,
+}
+
+/// What this gateway knows of the database.
+struct Database {
+    address: Address,
+    clock: Clock,
+    presence: Presence,
+    /// The state of the log that the last view or commit showed in full.
+    seen: Mutex<Mark>,
+    horizon: Mutex<Option<staging::Horizon>>,
+    news: Notify,
+    /// Each new revision that the tick finds.
+    ticked: watch::Sender<u64>,
+    writes: AtomicUsize,
+}
+
+impl Database {
+    fn seen(&self) -> Mark {
+        *self.seen.lock()
+    }
+
+    fn has_seen(&self, mark: Mark) -> bool {
+        self.seen() == mark
+    }
+
+    fn see(&self, mark: Mark) {
+        *self.seen.lock() = mark;
+    }
+
+    /// Whether a call may be waiting for the lock.
+    fn is_writing(&self) -> bool {
+        self.writes.load(Ordering::Relaxed) > 0
+    }
+}
+
+struct Writing<'a>(&'a AtomicUsize);
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl PostgresStore {
+    /// Installs the schema if need be. Gives `settings` the cluster's secret, if they name none.
+    pub async fn open(
+        address: &Address,
+        settings: &mut Settings,
+        clock: Clock,
+    ) -> Result<Self, Error> {
+        let address = with_password(address, settings);
+        let (thread, running) = start_thread().map_err(|cause| cannot_use(&address, cause))?;
+        let (for_start, at) = (settings.clone(), address.clone());
+        let start = thread.spawn(async move {
+            let session = Session::open(&at).await?;
+            let start = async {
+                schema::prepare(&session, &for_start).await?;
+                Ok((secret::agree(&session, &for_start).await?, Extent::read(&session).await?))
+            };
+            let started = tokio::time::timeout(4 * CALL_TIMEOUT, start).await;
+            session.close().await;
+            started.unwrap_or(Err(no_answer(4 * CALL_TIMEOUT)))
+        });
+        let started = start.await.unwrap_or_else(|_| Err(pool::closed()));
+        let (secret, extent) = started.map_err(|cause| cannot_use(&address, cause))?;
+        settings.auth.secret = secret;
+
+        let database = Arc::new(Database {
+            address,
+            clock,
+            presence: Presence::default(),
+            seen: Mutex::new(extent.mark),
+            horizon: Mutex::default(),
+            news: Notify::new(),
+            ticked: watch::Sender::default(),
+            writes: AtomicUsize::new(0),
+        });
+        let own = &settings.postgres;
+        thread.spawn(tick::Ticker::new(Arc::clone(&database), own.clone()).run());
+        if own.listen {
+            let direct = own.listen_url.as_ref().map(|it| with_password(it, settings));
+            let address = direct.unwrap_or_else(|| database.address.clone());
+            thread.spawn(listen::run(Arc::clone(&database), address, own.idle_tick));
+        }
+        Ok(Self {
+            writer: Pool::new(&database, &thread, 1),
+            readers: Pool::new(&database, &thread, own.readers as u32),
+            running: Mutex::new(Some(running)),
+            database,
+        })
+    }
+
+    /// For a call that takes the log's lock.
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl for<'a> FnOnce(&'a Session, &'a Database) -> BoxFuture<'a, Result<T>>
+        + Send
+        + 'static,
+    ) -> Result<T> {
+        self.database.writes.fetch_add(1, Ordering::Relaxed);
+        let _writing = Writing(&self.database.writes);
+        self.writer.call(work).await
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit> {
+        self.write(move |session, database| {
+            Box::pin(async move { append::append(session, database, &group, now_ms).await })
+        })
+        .await
+    }
+
+    async fn view(&self, after: u64, bytes: usize) -> Result<View> {
+        self.writer
+            .call(move |session, database| Box::pin(read::view(session, database, after, bytes)))
+            .await
+    }
+
+    async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        self.readers
+            .call(|session, _| Box::pin(async move { read::page(session, &query).await }))
+            .await?
+    }
+
+    async fn look_up(&self, name: Name) -> Result<Lookup> {
+        self.readers
+            .call(|session, _| Box::pin(async move { state::look_up(session, &name).await }))
+            .await
+    }
+
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError> {
+        self.readers
+            .call(|session, _| Box::pin(async move { state::list(session, &query).await }))
+            .await?
+    }
+
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>> {
+        self.writer.call(move |session, _| Box::pin(state::due(session, now_ms))).await
+    }
+
+    async fn trim(&self, retention: Retention) -> Result<bool> {
+        self.write(move |session, _| Box::pin(trim::trim(session, retention))).await
+    }
+
+    async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<()> {
+        self.write(move |session, _| {
+            Box::pin(async move { revocations::revoke(session, &revocation, cutoff_ms).await })
+        })
+        .await
+    }
+
+    async fn revocations(&self) -> Result<Vec<Revocation>> {
+        self.readers.call(|session, _| Box::pin(revocations::from(session, 0))).await
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    async fn news(&self) {
+        self.database.news.notified().await;
+    }
+
+    async fn settle(&self) -> Result<bool> {
+        self.write(|session, database| {
+            Box::pin(async move {
+                let pulse = tick::pulse(session, database).await?;
+                if pulse.has_staged {
+                    append::append(session, database, &[], database.clock.now_ms()).await?;
+                }
+                Ok(pulse.has_staged || !database.has_seen(pulse.mark))
+            })
+        })
+        .await
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.database.presence.warnings()
+    }
+
+    async fn close(&self) {
+        tokio::join!(self.writer.close(), self.readers.close());
+        self.running.lock().take();
+    }
+}
+
+/// The thread ends, with all of its tasks, when the sender is dropped.
+fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (handle, (running, stopped)) = (runtime.handle().clone(), oneshot::channel());
+    std::thread::Builder::new().name("longhold-postgres".into()).spawn(move || {
+        let _ = runtime.block_on(stopped);
+        runtime.shutdown_background();
+    })?;
+    Ok((handle, running))
+}
+
+fn with_password(address: &Address, settings: &Settings) -> Address {
+    let mut address = address.clone();
+    if let (None, Some(password)) = (address.config.get_password(), &settings.postgres.password) {
+        address.config.password(&password.0);
+    }
+    address
+}
+
+fn cannot_use(address: &Address, cause: impl std::fmt::Display) -> Error {
+    let cause = cause.to_string();
+    let remedy =
+        if cause.contains("; ") { "" } else { "; check the URL, and that the server is up" };
+    Error::Data(format!("cannot use {address}: {cause}{remedy}"))
+}

@@ -1,0 +1,72 @@
+//! Installing the schema, and checking one that is there.
+
+use super::extent::LOCK;
+use super::session::{Result, Session, signed};
+use crate::Settings;
+use crate::store::StoreError;
+
+/// Each takes the schema from one format to the next.
+pub const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
+const SERVER_VERSION_MIN: i32 = 15_00_00;
+
+/// Leaves the schema in the current format, or says what the operator must do.
+pub async fn prepare(session: &Session, settings: &Settings) -> Result<()> {
+    let version = "SELECT current_setting('server_version_num')::integer";
+    if session.row(version, &[]).await?.try_get::<_, i32>(0)? < SERVER_VERSION_MIN {
+        return Err(StoreError::Failed(
+            "the server is older than PostgreSQL 15; upgrade it".into(),
+        ));
+    }
+    if format(session).await? < MIGRATIONS.len() {
+        let remedy = "run the SQL that `longhold postgres schema` prints, as a role that may";
+        if !settings.postgres.install {
+            let fault = "the schema longhold is missing or old, and postgres.install is false";
+            return Err(StoreError::Failed(format!("{fault}; {remedy}")));
+        }
+        let cannot =
+            |cause| StoreError::Failed(format!("cannot install the schema: {cause}; {remedy}"));
+        install(session).await.map_err(cannot)?;
+    }
+    let limits = &settings.limits;
+    let [event_bytes, keys, bytes] =
+        [limits.event_bytes, limits.state_keys, limits.state_bytes].map(signed);
+    let update =
+        "UPDATE longhold.settings SET (event_bytes, state_keys, state_bytes) = ($1, $2, $3)
+                  WHERE (event_bytes, state_keys, state_bytes) <> ($1, $2, $3)";
+    session.run("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+    session.rows(update, &[&event_bytes, &keys, &bytes]).await?;
+    session.run("COMMIT").await
+}
+
+/// Of gateways that start together, one installs it and the others find it there.
+async fn install(session: &Session) -> Result<()> {
+    session
+        .run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK})"))
+        .await?;
+    for migration in &MIGRATIONS[format(session).await?..] {
+        session.run(migration).await?;
+    }
+    session.run("COMMIT").await
+}
+
+async fn format(session: &Session) -> Result<usize> {
+    // Not by `to_regclass`, whose cache may be from before the wait for the lock.
+    let exists =
+        "SELECT FROM pg_catalog.pg_tables WHERE (schemaname, tablename) = ('longhold', 'format')";
+    if session.rows(exists, &[]).await?.is_empty() {
+        return Ok(0);
+    }
+    let row =
+        session.row("SELECT max(version) FROM longhold.format", &[]).await.map_err(|cause| {
+            StoreError::Failed(format!(
+                "{cause}; have the schema's owner call longhold.grant_serving for this role"
+            ))
+        })?;
+    match usize::try_from(row.try_get::<_, i32>(0)?) {
+        Ok(format) if format <= MIGRATIONS.len() => Ok(format),
+        _ => Err(StoreError::Failed(format!(
+            "the schema longhold is in a later format than {}, and was left untouched; upgrade longhold",
+            MIGRATIONS.len()
+        ))),
+    }
+}

@@ -1,0 +1,71 @@
+//! Making the gateways of a cluster agree on a signing secret.
+
+use super::session::{Result, Session};
+use crate::settings::Secret;
+use crate::store::StoreError;
+use crate::{Settings, folder};
+
+/// Returns the secret to use, which is `None` only with auth off.
+pub async fn agree(session: &Session, settings: &Settings) -> Result<Option<Secret>> {
+    if !settings.auth.enabled {
+        return Ok(None);
+    }
+    if let Some(own) = &settings.auth.secret {
+        return retire_generated(session, own).await.map(|()| Some(own.clone()));
+    }
+    let data = &settings.store.data;
+    let local = folder::read_secret(data).map_err(refusal)?;
+    let offer = local.clone().map_or_else(|| Secret::random().map_err(refusal), Ok)?;
+    let Some(shared) = offer_generated(session, &offer).await? else {
+        return Err(refusal(
+            "the other gateways have auth.secret, and this one would sign with another; give it \
+             the same auth.secret, or go back to a generated one with DELETE FROM longhold.secret",
+        ));
+    };
+    match local {
+        Some(local) if local.0 != shared.0 => {
+            return Err(refusal(format_args!(
+                "the cluster's signing secret is not the one in {}; remove that file to use the \
+                 cluster's, or give every gateway the same auth.secret",
+                data.join(folder::SECRET_FILE).display()
+            )));
+        }
+        Some(_) => {}
+        // The copy is only for commands such as `token`, so a read-only disk is no obstacle.
+        None => {
+            if let Err(error) = folder::write_secret(data, &shared) {
+                tracing::info!("commands on this machine will need --token: {error}");
+            }
+        }
+    }
+    Ok(Some(shared))
+}
+
+/// Returns the cluster's generated secret, which is `offer` if it had none.
+pub async fn offer_generated(session: &Session, offer: &Secret) -> Result<Option<Secret>> {
+    let insert = "INSERT INTO longhold.secret (generated) VALUES ($1)
+                  ON CONFLICT (is_the_row) DO UPDATE SET is_the_row = true RETURNING generated";
+    let row = session.row(insert, &[&offer.0.as_str()]).await?;
+    Ok(row.try_get::<_, Option<String>>(0)?.map(Secret))
+}
+
+async fn retire_generated(session: &Session, own: &Secret) -> Result<()> {
+    let old = session.rows("SELECT generated FROM longhold.secret", &[]).await?;
+    let generated = old.first().map(|row| row.try_get::<_, Option<&str>>(0)).transpose()?.flatten();
+    if generated.is_some_and(|generated| generated != own.0) {
+        tracing::warn!(
+            "the cluster had a generated signing secret, and this gateway has another in \
+             auth.secret; give the others the same, since they refuse its tokens"
+        );
+    }
+    session
+        .run(
+            "INSERT INTO longhold.secret DEFAULT VALUES
+              ON CONFLICT (is_the_row) DO UPDATE SET generated = NULL",
+        )
+        .await
+}
+
+fn refusal(message: impl std::fmt::Display) -> StoreError {
+    StoreError::Failed(message.to_string())
+}

@@ -1,0 +1,149 @@
+//! One connection, and how statements are sent on it.
+//!
+//! No statement is prepared by name and no setting outlives its transaction, so a pooler may give
+//! each transaction to another server connection.
+
+use std::future::poll_fn;
+use std::str::FromStr;
+
+use longhold_protocol::InvalidValue;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Row};
+
+use super::address::{Address, CONNECT_TIMEOUT};
+use super::tls;
+use crate::store::StoreError;
+use crate::task::Task;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// Sends statements in the order written without waiting for answers, so that they share one
+/// round trip. Each future must send its statements when it is first polled.
+macro_rules! pipeline {
+    ($($statement:expr),+ $(,)?) => { tokio::try_join!(biased; $($statement),+) };
+}
+pub(super) use pipeline;
+
+/// Dropping this closes the connection, whatever it is in the middle of.
+pub struct Session {
+    pub client: Client,
+    driver: Task,
+}
+
+/// A value that knows its SQL type.
+pub trait Param: ToSql + Sync {
+    fn typed(&self) -> (&(dyn ToSql + Sync), Type);
+}
+
+macro_rules! params {
+    ($($name:ident: $($Type:ty),+;)+) => {$($(
+        impl Param for $Type {
+            fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
+                (self, Type::$name)
+            }
+        }
+    )+)+};
+}
+
+params! {
+    INT8: i64;
+    TEXT: &str, Option<&str>;
+    BYTEA: &[u8];
+    BOOL_ARRAY: Vec<bool>;
+    INT8_ARRAY: Vec<i64>, Vec<Option<i64>>;
+    TEXT_ARRAY: Vec<&str>, Vec<String>;
+    BYTEA_ARRAY: Vec<&[u8]>;
+}
+
+impl Session {
+    pub async fn open(address: &Address) -> Result<Self> {
+        Self::open_listening(address, |_| {}).await
+    }
+
+    /// `heard` gets the payload of each notification.
+    pub async fn open_listening(
+        address: &Address,
+        heard: impl Fn(&str) + Send + 'static,
+    ) -> Result<Self> {
+        let config = &address.config;
+        let tls = tls::connector(&address.security).map_err(StoreError::Failed)?;
+        // The driver's own timeout ends with the TCP handshake.
+        let each = *config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        let patience = each.saturating_mul(config.get_hosts().len() as u32 + 1);
+        let connecting = tokio::time::timeout(patience, config.connect(tls)).await;
+        let (client, mut connection) = connecting.map_err(|_| no_answer(patience))??;
+        let driver = Task::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|task| connection.poll_message(task)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    heard(notification.payload());
+                }
+            }
+        });
+        Ok(Self { client, driver })
+    }
+
+    /// Ends when the connection does.
+    pub async fn ended(&mut self) {
+        (&mut self.driver).await;
+    }
+
+    /// Says goodbye, so that the server logs no broken connection.
+    pub async fn close(self) {
+        drop(self.client);
+        let _ = tokio::time::timeout(CONNECT_TIMEOUT, self.driver).await;
+    }
+
+    pub async fn run(&self, statements: &str) -> Result<()> {
+        Ok(self.client.batch_execute(statements).await?)
+    }
+
+    pub async fn rows(&self, statement: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
+        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
+        Ok(self.client.query_typed(statement, &params).await?)
+    }
+
+    pub async fn row(&self, statement: &str, params: &[&dyn Param]) -> Result<Row> {
+        self.rows(statement, params).await?.pop().ok_or_else(|| damaged("a row is missing"))
+    }
+
+    /// `reads` is part of a pipeline.
+    pub async fn in_snapshot<T>(&self, reads: impl Future<Output = Result<T>>) -> Result<T> {
+        let begin =
+            self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off");
+        Ok(pipeline!(begin, reads, self.run("COMMIT"))?.1)
+    }
+}
+
+/// No count or time is negative, and none that is past the largest needs telling apart.
+pub fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub fn unsigned(row: &Row, column: &str) -> Result<u64> {
+    Ok(row.try_get::<_, i64>(column)?.cast_unsigned())
+}
+
+pub fn parsed<T: FromStr<Err = InvalidValue>>(row: &Row, column: &str) -> Result<T> {
+    row.try_get::<_, &str>(column)?.parse().map_err(damaged)
+}
+
+pub fn damaged(fault: impl std::fmt::Display) -> StoreError {
+    StoreError::Failed(format!("the schema longhold is damaged: {fault}; restore a backup"))
+}
+
+pub fn no_answer(patience: std::time::Duration) -> StoreError {
+    StoreError::Failed(format!("no answer from the database in {patience:?}"))
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        // The detail is left out, since it may quote a row.
+        match (error.as_db_error(), std::error::Error::source(&error)) {
+            (Some(refusal), _) if refusal.code() == &SqlState::DISK_FULL => Self::Full,
+            (Some(refusal), _) => Self::Failed(refusal.message().into()),
+            (None, Some(cause)) => Self::Failed(format!("{error}: {cause}")),
+            (None, None) => Self::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! What applications have committed through `longhold.publish` and `longhold.put_state`.
+
+use std::time::Duration;
+
+use longhold_protocol::NewEvent;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+use tokio_postgres::Row;
+
+use super::Database;
+use super::extent::ORIGIN;
+use super::session::{Result, Session, signed};
+use crate::state::{self, Action, Name, Quota, Terms, Totals, Write};
+use crate::store::{Append, Change, Outcome};
+
+const BATCH_ROWS: usize = 2048;
+const BATCH_BYTES: usize = 4 << 20;
+/// A restore or a crash can bring rows with old transaction ids, so now and then all are scanned.
+const FULL_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+/// `put_state` has checked the limits while its caller could still be told.
+const UNLIMITED: Quota =
+    Quota { value_bytes: usize::MAX, tenant: Totals { keys: u64::MAX, bytes: u64::MAX } };
+
+/// A snapshot in which nothing was left staged. Transactions that had ended by then need no look.
+#[derive(Clone)]
+pub struct Horizon {
+    pub snapshot: String,
+    origin: String,
+    expires: Instant,
+}
+
+/// Where a search of the staged rows begins.
+pub struct Search(Option<Horizon>);
+
+impl Search {
+    pub fn begin(database: &Database) -> Self {
+        Self(database.horizon.lock().clone().filter(|horizon| horizon.expires > Instant::now()))
+    }
+
+    /// Selects what [`Self::horizon`] reads, and `ids`. Takes [`Self::params`] as `$1` and `$2`.
+    pub fn columns(most: usize) -> String {
+        format!(
+            "pg_current_snapshot()::text AS snapshot, {ORIGIN} AS server, longhold.staged_ids(
+                 (CASE WHEN $2 = {ORIGIN} THEN $1 ELSE '1:1:' END)::pg_snapshot, {most}) AS ids"
+        )
+    }
+
+    pub fn params(&self) -> (Option<&str>, Option<&str>) {
+        self.0.as_ref().map(|horizon| (&*horizon.snapshot, &*horizon.origin)).unzip()
+    }
+
+    /// It holds once all that this search found has been moved.
+    pub fn horizon(&self, row: &Row) -> Result<Horizon> {
+        let expires = self.0.as_ref().map_or(Instant::now() + FULL_SCAN_INTERVAL, |it| it.expires);
+        Ok(Horizon { snapshot: row.try_get("snapshot")?, origin: row.try_get("server")?, expires })
+    }
+}
+
+/// Rows that a transaction has removed from the staging table, in their order.
+pub struct Batch {
+    pub changes: Vec<Change>,
+    /// The row behind each change.
+    rows: Vec<Row>,
+    unreadable: Vec<Refusal>,
+    /// `None` if rows were left behind.
+    horizon: Option<Horizon>,
+}
+
+#[derive(Clone)]
+pub struct Refusal {
+    reason: String,
+    /// As JSON.
+    row: String,
+}
+
+/// Needs the turn.
+pub async fn take(session: &Session, database: &Database) -> Result<Batch> {
+    let statement = format!(
+        "WITH found AS MATERIALIZED (SELECT {columns}),
+         sized AS (
+             SELECT place, sum(bytes) OVER (ORDER BY wanted) - bytes AS bytes_before
+             FROM found, unnest(ids) AS wanted, LATERAL (
+                 SELECT ctid AS place, coalesce(octet_length(data), 0) AS bytes
+                 FROM longhold.staged WHERE id = wanted OFFSET 0) AS each),
+         taken AS (
+             DELETE FROM longhold.staged
+             WHERE ctid = ANY (ARRAY(SELECT place FROM sized WHERE bytes_before < $3))
+             RETURNING id, tenant, channel, type, key, ttl_ms, lease_ms, is_final, data)
+         SELECT taken.*, cardinality(ids) AS found, server,
+             CASE WHEN row_number() OVER (ORDER BY id) = 1 THEN snapshot END AS snapshot
+         FROM found LEFT JOIN taken ON true ORDER BY id",
+        columns = Search::columns(BATCH_ROWS),
+    );
+    let search = Search::begin(database);
+    let (snapshot, origin) = search.params();
+    let mut rows = session.rows(&statement, &[&snapshot, &origin, &signed(BATCH_BYTES)]).await?;
+    let (horizon, found) =
+        (search.horizon(&rows[0])?, rows[0].try_get::<_, i32>("found")? as usize);
+    rows.truncate(found);
+    let horizon = (rows.len() == found && found < BATCH_ROWS).then_some(horizon);
+    let mut batch =
+        Batch { changes: Vec::new(), rows: Vec::new(), unreadable: Vec::new(), horizon };
+    for row in rows {
+        match change(&row) {
+            Ok(change) => {
+                batch.changes.push(change);
+                batch.rows.push(row);
+            }
+            // Otherwise one row that was inserted by hand would block all the others.
+            Err(fault) => batch.unreadable.push(Refusal::of(&row, fault.to_string())),
+        }
+    }
+    Ok(batch)
+}
+
+fn change(row: &Row) -> Result<Change, Box<dyn std::error::Error>> {
+    let text = |column: &str| row.try_get::<_, &str>(column);
+    let (tenant, channel) = (text("tenant")?.parse()?, text("channel")?.parse()?);
+    let data = row.try_get::<_, Option<String>>("data")?.map(RawValue::from_string).transpose()?;
+    let Some(key) = row.try_get::<_, Option<&str>>("key")? else {
+        let event = NewEvent::new(channel, data.ok_or("an event needs data")?);
+        let events = vec![event.with_type(text("type")?.to_owned())];
+        return Ok(Append { tenant, events, key: None }.into());
+    };
+    let timer = |column| -> Result<_, Box<dyn std::error::Error>> {
+        Ok(row.try_get::<_, Option<i64>>(column)?.map(u64::try_from).transpose()?)
+    };
+    let (ttl_ms, lease_ms, is_final) =
+        (timer("ttl_ms")?, timer("lease_ms")?, row.try_get("is_final")?);
+    let terms = Terms { ttl_ms, lease_ms, is_final, quota: UNLIMITED };
+    let action = data.map_or(Action::Delete, |value| Action::Put(value, terms));
+    Ok(Write { action, ..Write::lapse(Name { tenant, channel, key: key.parse()? }) }.into())
+}
+
+impl Batch {
+    pub fn is_all(&self) -> bool {
+        self.horizon.is_some()
+    }
+
+    /// Whether no row was taken.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.unreadable.is_empty()
+    }
+
+    /// The rows that came to nothing, given the outcome of each change.
+    pub fn refusals(&self, outcomes: &[Outcome]) -> Vec<Refusal> {
+        let refused = self.rows.iter().zip(outcomes).filter_map(|(row, outcome)| match outcome {
+            Outcome::State(state::Outcome::Final) => {
+                Some(Refusal::of(row, "the key is final".into()))
+            }
+            Outcome::State(state::Outcome::LeaseNeedsObject) => {
+                Some(Refusal::of(row, "a lease needs an object".into()))
+            }
+            _ => None,
+        });
+        self.unreadable.iter().cloned().chain(refused).collect()
+    }
+
+    /// Call this after the commit.
+    pub fn moved(self, database: &Database, refusals: &[Refusal]) {
+        if self.horizon.is_some() {
+            *database.horizon.lock() = self.horizon;
+        }
+        if let Some(Refusal { reason, .. }) = refusals.first() {
+            tracing::error!(
+                "{} committed writes could not be applied, and are in the table longhold.rejected: {reason}",
+                refusals.len()
+            );
+        }
+    }
+}
+
+impl Refusal {
+    fn of(row: &Row, reason: String) -> Self {
+        let text = |column| (column, row.try_get::<_, &str>(column).ok());
+        let fields = ["tenant", "channel", "type", "key", "data"].map(text);
+        let row = serde_json::json!(indexmap::IndexMap::from(fields)).to_string();
+        Self { reason, row }
+    }
+}
+
+/// Keeps the last ten thousand.
+pub async fn reject(session: &Session, refusals: &[Refusal]) -> Result<()> {
+    if refusals.is_empty() {
+        return Ok(());
+    }
+    let (reasons, rows): (Vec<_>, Vec<_>) =
+        refusals.iter().map(|it| (&*it.reason, &*it.row)).unzip();
+    let insert = "WITH new AS (
+                      INSERT INTO longhold.rejected (reason, staged) SELECT * FROM unnest($1, $2)
+                      RETURNING id)
+                  DELETE FROM longhold.rejected WHERE id <= (SELECT max(id) FROM new) - 10000";
+    session.rows(insert, &[&reasons, &rows]).await.map(drop)
+}

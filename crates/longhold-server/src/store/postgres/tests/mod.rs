@@ -1,0 +1,43 @@
+//! What only this store does. The cases that every store passes are in `store/suite.rs`.
+
+mod forks;
+mod schema;
+mod staging;
+mod validation;
+
+use std::sync::Arc;
+
+use test_postgres::Postgres;
+
+use super::{Address, PostgresStore};
+use crate::Error;
+use crate::store::{Record, Store};
+use crate::testing::{ManualClock, settings};
+
+pub async fn open(url: &str) -> PostgresStore {
+    try_open(url, &[]).await.unwrap()
+}
+
+/// Its tick is too slow to move anything that a test has not asked for.
+async fn try_open(url: &str, changes: &[(&str, &str)]) -> Result<PostgresStore, Error> {
+    let usual =
+        [("auth.enabled", "false"), ("postgres.idle_tick", "1m"), ("postgres.busy_tick", "1m")];
+    let (address, clock) = (Address::parse(url).unwrap(), ManualClock::new().clock());
+    PostgresStore::open(&address, &mut settings(&[&usual, changes].concat()), clock).await
+}
+
+async fn start() -> (Postgres, PostgresStore) {
+    let server = Postgres::start();
+    let store = open(&server.url()).await;
+    (server, store)
+}
+
+/// Every event, once all that is committed has been moved.
+async fn settled(store: &PostgresStore) -> Vec<Arc<Record>> {
+    store.settle().await.unwrap();
+    store.view(0, usize::MAX).await.unwrap().records
+}
+
+fn publish(number: u64) -> String {
+    format!("SELECT longhold.publish('c', 'n', '{number}', tenant => 't')")
+}

@@ -1,0 +1,156 @@
+//! The task that keeps asking the database what has changed.
+//!
+//! `longhold.publish` sends no notification, since that would make the application's commits queue
+//! on one lock. So this is how staged rows are found, and it also covers every lost notification.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::extent::{Mark, STALL_MAX, evict_stalled, refuse_standby};
+use super::pool::CALL_TIMEOUT;
+use super::presence::Concern;
+use super::session::{Result, Session, no_answer};
+use super::staging::Search;
+use super::{Database, append};
+use crate::settings::Postgres;
+use crate::telemetry::Complaints;
+
+const PULSE_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How long the tick stays quick after it has found something.
+const BUSY_FOR: Duration = Duration::from_secs(2);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const VACUUM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// In transactions begun since.
+const OLD_TRANSACTION_AGE: i64 = 100_000;
+
+pub struct Pulse {
+    pub mark: Mark,
+    pub has_staged: bool,
+}
+
+pub async fn pulse(session: &Session, database: &Database) -> Result<Pulse> {
+    let select = format!(
+        "SELECT revision, tag, pg_is_in_recovery() AS is_standby, {} FROM (
+             SELECT revision, tag FROM longhold.extent ORDER BY revision DESC LIMIT 1) AS extent",
+        Search::columns(1)
+    );
+    let search = Search::begin(database);
+    let (snapshot, origin) = search.params();
+    let row = session.row(&select, &[&snapshot, &origin]).await?;
+    refuse_standby(&row)?;
+    let has_staged = !row.try_get::<_, Vec<i64>>("ids")?.is_empty();
+    if !has_staged {
+        *database.horizon.lock() = Some(search.horizon(&row)?);
+    }
+    Ok(Pulse { mark: Mark::of(&row)?, has_staged })
+}
+
+pub struct Ticker {
+    database: Arc<Database>,
+    settings: Postgres,
+    busy_until: Instant,
+    mark: Mark,
+    next_stall_check: Instant,
+    next_vacuum_check: Instant,
+    complaints: Complaints,
+}
+
+impl Ticker {
+    pub fn new(database: Arc<Database>, settings: Postgres) -> Self {
+        let (now, mark, complaints) = (Instant::now(), database.seen(), Complaints::default());
+        Self {
+            database,
+            settings,
+            busy_until: now,
+            mark,
+            next_stall_check: now,
+            next_vacuum_check: now,
+            complaints,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let database = Arc::clone(&self.database);
+        loop {
+            let mut has_answered = false;
+            let error = match Session::open(&database.address).await {
+                Ok(session) => loop {
+                    if let Err(error) = self.tick(&session, &mut has_answered).await {
+                        break error;
+                    }
+                },
+                Err(error) => error,
+            };
+            // After a crash, transaction ids may be given out again.
+            *database.horizon.lock() = None;
+            // One broken connection is no outage. A new one that fails too is.
+            if !has_answered {
+                database.presence.set_away(&error);
+                database.news.notify_one();
+            } else if self.complaints.is_due() {
+                tracing::warn!("following the database failed, and begins again: {error}");
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn tick(&mut self, session: &Session, has_answered: &mut bool) -> Result<()> {
+        let pulse = timeout(PULSE_TIMEOUT, pulse(session, &self.database)).await;
+        let pulse = pulse.map_err(|_| no_answer(PULSE_TIMEOUT))??;
+        *has_answered = true;
+        let has_more = timeout(CALL_TIMEOUT, self.act(session, pulse)).await;
+        if !has_more.map_err(|_| no_answer(CALL_TIMEOUT))?? {
+            let Postgres { busy_tick, idle_tick, .. } = self.settings;
+            let is_busy = Instant::now() < self.busy_until;
+            sleep(if is_busy { busy_tick.min(idle_tick) } else { idle_tick }).await;
+        }
+        Ok(())
+    }
+
+    /// Returns whether more is staged.
+    async fn act(&mut self, session: &Session, Pulse { mark, has_staged }: Pulse) -> Result<bool> {
+        let (database, now) = (&*self.database, Instant::now());
+        if database.presence.set_present() | !database.has_seen(mark) {
+            database.news.notify_one();
+        }
+        if mark != self.mark {
+            (self.mark, self.next_stall_check) = (mark, now + STALL_MAX);
+            database.ticked.send_replace(mark.revision);
+        }
+        if has_staged {
+            self.busy_until = now + BUSY_FOR;
+        }
+        if now >= self.next_stall_check && (has_staged || database.is_writing()) {
+            self.next_stall_check = now + STALL_CHECK_INTERVAL;
+            evict_stalled(session).await?;
+        }
+        if now >= self.next_vacuum_check {
+            self.next_vacuum_check = now + VACUUM_CHECK_INTERVAL;
+            report_old_transaction(session, database).await?;
+        }
+        Ok(has_staged && append::move_staged(session, database).await?)
+    }
+}
+
+async fn report_old_transaction(session: &Session, database: &Database) -> Result<()> {
+    let select = "SELECT pid, greatest(age(backend_xmin), age(backend_xid))::bigint AS age
+                  FROM pg_stat_activity
+                  WHERE datname = current_database()
+                      AND greatest(age(backend_xmin), age(backend_xid)) > $1
+                  ORDER BY age DESC LIMIT 1";
+    match session.rows(select, &[&OLD_TRANSACTION_AGE]).await?.first() {
+        None => drop(database.presence.withdraw(Concern::OldTransaction)),
+        Some(row) => {
+            let (pid, age): (i32, i64) = (row.try_get("pid")?, row.try_get("age")?);
+            let warning = format!(
+                "the transaction of PostgreSQL process {pid} has been open for {age} others, \
+                 and the tables grow until vacuum can pass it; end it"
+            );
+            database.presence.warn(Concern::OldTransaction, warning);
+        }
+    }
+    Ok(())
+}

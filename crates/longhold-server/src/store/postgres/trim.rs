@@ -1,0 +1,71 @@
+//! Removing what is past keeping. Autovacuum makes its space usable again.
+
+use super::extent::{Extent, Turn};
+use super::session::{Result, Session, pipeline, signed, unsigned};
+use crate::store::Retention;
+use crate::store::history::OLD_EPOCHS_KEPT;
+use crate::store::retention::{Cut, EVENT_OVERHEAD_BYTES, STEP_BYTES, STEP_EVENTS};
+
+/// Most looks find nothing to remove, so they begin with one row.
+const LOOK_GROWTH: u64 = 16;
+
+pub async fn trim(session: &Session, retention: Retention) -> Result<bool> {
+    let key_cutoff_ms = signed(Retention::key_cutoff_ms(retention.now_ms));
+    let old_keys = async {
+        let select = "SELECT coalesce(min(time_ms) < $1, false) FROM longhold.idempotency";
+        Ok(session.row(select, &[&key_cutoff_ms]).await?.try_get::<_, bool>(0)?)
+    };
+    let (extent, has_old_keys) = pipeline!(Extent::read(session), old_keys)?;
+    let cut = measure(session, &extent, retention).await?;
+    if cut.events == 0 && !has_old_keys {
+        return Ok(false);
+    }
+
+    let mut turn = Turn::take(session).await?;
+    if (turn.before.trimmed, turn.before.mark.tag) != (extent.trimmed, extent.mark.tag) {
+        // Another gateway is at it.
+        return turn.give_up().await.map(|()| false);
+    }
+    turn.after.trimmed += cut.events;
+    turn.after.bytes = turn.after.bytes.saturating_sub(cut.bytes);
+    let delete =
+        "WITH events AS (DELETE FROM longhold.events WHERE position > $1 AND position <= $2),
+                  epochs AS (DELETE FROM longhold.epochs WHERE first < (
+                      SELECT first FROM longhold.epochs WHERE first <= $2
+                      ORDER BY first DESC LIMIT 1 OFFSET $3)),
+                  keys AS (DELETE FROM longhold.idempotency WHERE ctid = ANY (ARRAY(
+                      SELECT ctid FROM longhold.idempotency WHERE time_ms < $4
+                      ORDER BY time_ms LIMIT $5)) RETURNING true)
+                  SELECT count(*) = $5 FROM keys";
+    let [old, new, epochs, step] =
+        [extent.trimmed, turn.after.trimmed, OLD_EPOCHS_KEPT, STEP_EVENTS].map(signed);
+    let mut has_more_keys = false;
+    turn.commit(async {
+        let row = session.row(delete, &[&old, &new, &epochs, &key_cutoff_ms, &step]).await?;
+        has_more_keys = row.try_get(0)?;
+        Ok(())
+    })
+    .await?;
+    Ok(cut.is_partial || has_more_keys)
+}
+
+async fn measure(session: &Session, extent: &Extent, retention: Retention) -> Result<Cut> {
+    let select = "SELECT time_ms, octet_length(tenant) + octet_length(channel)
+                      + octet_length(type) + octet_length(data) + $3 AS weight
+                  FROM longhold.events WHERE position > $1 AND position <= $1 + $2 ORDER BY position";
+    let (mut cut, mut count) = (Cut::new(retention, extent.bytes, STEP_BYTES), 1);
+    loop {
+        let after = signed(extent.trimmed + cut.events);
+        let rows =
+            session.rows(select, &[&after, &signed(count), &signed(EVENT_OVERHEAD_BYTES)]).await?;
+        for row in &rows {
+            if !cut.takes(unsigned(row, "time_ms")?, unsigned(row, "weight")?) {
+                return Ok(cut);
+            }
+        }
+        if (rows.len() as u64) < count {
+            return Ok(cut);
+        }
+        count = (count * LOOK_GROWTH).min(STEP_EVENTS / 2);
+    }
+}

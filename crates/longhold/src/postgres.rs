@@ -1,0 +1,57 @@
+//! `longhold postgres`
+
+use std::io::Write;
+
+use anyhow::ensure;
+use indicatif::ProgressBar;
+use longhold_server::postgres::{MIGRATIONS, import};
+
+use crate::note;
+use crate::options::Local;
+
+#[derive(clap::Subcommand)]
+pub enum Args {
+    /// Print the schema as SQL, for your own migrations
+    Schema {
+        /// The format that the database has now; only later steps are printed
+        #[arg(long, value_name = "FORMAT", default_value_t = 0)]
+        from: usize,
+    },
+    /// Copy a stopped gateway's SQLite log to an empty database, with its state and cursors
+    Import {
+        /// The database, as postgres://… [default: store.kind]
+        #[arg(long, value_name = "URL")]
+        store: Option<String>,
+        #[command(flatten)]
+        local: Local,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    match args {
+        Args::Schema { from } => {
+            let latest = MIGRATIONS.len();
+            ensure!(from <= latest, "the latest format that this longhold knows is {latest}");
+            Ok(std::io::stdout().write_all(MIGRATIONS[from..].join("\n").as_bytes())?)
+        }
+        Args::Import { store, local } => {
+            let mut settings = local.settings()?;
+            if let Some(store) = store {
+                settings.set("store.kind", &store)?;
+            }
+            let bar = ProgressBar::no_length();
+            let events = import(&settings, |done, of| {
+                bar.set_length(of);
+                bar.set_position(done);
+            });
+            bar.finish_and_clear();
+            let (events, database) = (events?, settings.database().unwrap_or_default());
+            note(format_args!(
+                "Copied {events} events, with state, keys and revocations, to {database}.\n\
+                 Start your gateways with that store. {} is no longer needed.",
+                settings.data().join("log.db").display()
+            ));
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Private PostgreSQL servers and poolers, each in a folder and on a port of its own.
+
+mod pooler;
+mod program;
+mod psql;
+mod server;
+
+pub use pooler::Pooler;
+pub use psql::Psql;
+pub use server::{PASSWORD, Postgres};
