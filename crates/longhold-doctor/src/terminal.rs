@@ -1,0 +1,98 @@
+//! Text for a terminal. Colour is left out when standard output is something else.
+
+use console::{Alignment, measure_text_width, pad_str, style};
+use serde::Serialize;
+
+const WIDTH: usize = 88;
+
+/// How much something matters, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+    Fine,
+}
+
+impl Severity {
+    pub fn mark(self) -> String {
+        match self {
+            Self::Error => style("✗").red(),
+            Self::Warning => style("!").yellow(),
+            Self::Note => style("·").cyan(),
+            Self::Fine => style("✓").green(),
+        }
+        .bold()
+        .to_string()
+    }
+}
+
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, text: impl AsRef<str>) {
+        self.0.push_str(text.as_ref().trim_end());
+        self.0.push('\n');
+    }
+
+    /// Never at the top, and never two in a row.
+    pub fn gap(&mut self) {
+        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
+            self.0.push('\n');
+        }
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.gap();
+        self.line(style(text).bold().to_string());
+        self.gap();
+    }
+
+    /// Wraps `text`, with its later lines under its first.
+    pub fn paragraph(&mut self, lead: &str, text: &str) {
+        let indent = " ".repeat(measure_text_width(lead));
+        let options = textwrap::Options::new(WIDTH)
+            .initial_indent(lead)
+            .subsequent_indent(&indent)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        // A number and its unit stay on one line.
+        let glued = text.replace(" s ", "\u{a0}s ").replace(" s.", "\u{a0}s.");
+        self.line(textwrap::fill(&glued, options).replace('\u{a0}', " "));
+    }
+
+    pub fn item(&mut self, severity: Severity, text: &str) {
+        self.paragraph(&format!("{} ", severity.mark()), text);
+    }
+
+    /// Lines to paste, which are never wrapped.
+    pub fn code(&mut self, label: &str, code: &str) {
+        self.gap();
+        self.paragraph("  ", &format!("{label}:"));
+        code.lines().for_each(|line| self.line(format!("      {}", style(line).cyan())));
+    }
+
+    /// The first row names the columns. Those for which `is_numeric` holds align to the right.
+    pub fn table(&mut self, rows: &[Vec<String>], is_numeric: impl Fn(usize) -> bool) {
+        let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+        for (number, row) in rows.iter().enumerate() {
+            let cells = row.iter().enumerate().map(|(column, cell)| {
+                let side = if is_numeric(column) { Alignment::Right } else { Alignment::Left };
+                pad_str(cell, width(column).unwrap_or_default(), side, None)
+            });
+            let line = format!("  {}", cells.collect::<Vec<_>>().join("  "));
+            self.line(if number == 0 { style(line.trim_end()).dim().to_string() } else { line });
+        }
+    }
+
+    pub fn finish(self) -> String {
+        format!("{}\n", self.0.trim_end())
+    }
+}
+
+/// With commas between thousands.
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
