@@ -2,6 +2,8 @@
 //!
 //! Use those commands. Nothing here is a public API, and any of it may change in any release.
 
+#[doc(hidden)]
+pub mod doctor;
 mod gateway;
 mod number;
 #[doc(hidden)]

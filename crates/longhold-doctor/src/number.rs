@@ -11,9 +11,9 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
     // Only between thousands: in 1,5k a comma may be a decimal point.
     let is_grouped = text.split(',').skip(1).all(|group| group.len() == 3);
     let text = if is_grouped { text.replace(',', "") } else { text };
-    let scaled = [("k", 1e3), ("m", 1e6), ("", 1.0)].into_iter().find_map(|(suffix, scale)| {
-        Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * scale)
-    });
+    let scaled = [("k", 1e3), ("m", 1e6), ("", 1.0)]
+        .into_iter()
+        .find_map(|(suffix, scale)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * scale));
     let is_whole = |count: &f64| (count - count.round()).abs() < 1e-6;
     // Nor is 100.000 a hundred, where a point stands between thousands.
     let is_clear = !text.contains('.') || text.ends_with(['k', 'm']);

@@ -72,6 +72,7 @@ pub struct Fingerprint {
     pub reply_headers: Vec<String>,
     pub request_headers: Vec<String>,
     pub page: Option<String>,
+    pub page_is_whole: bool,
     pub page_needs_header: bool,
 }
 
@@ -193,7 +194,8 @@ mod tests {
     #[test]
     fn a_fix_never_exceeds_the_platforms_cap() {
         let fix = |id, seconds| {
-            let fix = find(id).unwrap().longer_timeout(Duration::from_secs(seconds), Timer::Unknown);
+            let fix =
+                find(id).unwrap().longer_timeout(Duration::from_secs(seconds), Timer::Unknown);
             fix.map(|fix| fix.text)
         };
         assert_eq!(fix("nginx", 55).unwrap(), "proxy_read_timeout 65s;");

@@ -1,7 +1,72 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `longhold doctor`
 
-pub fn run(_: Args) -> std::process::ExitCode {
-    crate::note("error: this command is not built yet");
-    std::process::ExitCode::from(2)
+use std::io::Write;
+use std::process::ExitCode;
+
+use longhold_doctor::doctor::{Credentials, Options, Report, examine};
+use longhold_protocol::Access;
+use longhold_server::Signer;
+
+use crate::options::{self, Local};
+use crate::{block_on, note};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 if the path is fit for the gateway's holds, 1 if it is not, \
+                        and 2 if it could not be tested.")]
+pub struct Args {
+    /// The gateway's address as clients use it, with any path prefix [default: --url]
+    #[arg(value_name = "URL")]
+    address: Option<String>,
+    #[command(flatten)]
+    options: Options,
+    /// The address, if none is given [default: the local gateway's]
+    #[arg(long, env = "LONGHOLD_URL", help_heading = "Gateway")]
+    url: Option<String>,
+    /// Any valid token [default: one that grants nothing, signed with the local secret]
+    #[arg(long, env = "LONGHOLD_TOKEN", hide_env_values = true, help_heading = "Gateway")]
+    token: Option<String>,
+    #[command(flatten, next_help_heading = "Gateway")]
+    local: Local,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let as_json = args.options.json;
+    let (code, text) = match block_on(test(args)) {
+        Ok(report) if as_json => {
+            (u8::from(!report.fit), format!("{:#}\n", serde_json::json!(report)))
+        }
+        Ok(report) => (u8::from(!report.fit), report.render()),
+        Err(error) => {
+            note(format_args!("error: {error:#}"));
+            let json = serde_json::json!({ "error": format!("{error:#}") });
+            (2, if as_json { format!("{json:#}\n") } else { String::new() })
+        }
+    };
+    // The exit code is the verdict, even if nobody reads the rest.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    ExitCode::from(code)
+}
+
+async fn test(mut args: Args) -> anyhow::Result<Report> {
+    let settings = args.local.settings()?;
+    let is_given = |text: &String| !text.trim().is_empty();
+    let url = args.address.or(args.url.filter(is_given)).unwrap_or_else(|| {
+        let own_certificate = settings.certificate().map(Into::into);
+        args.options.certificate = args.options.certificate.take().or(own_certificate);
+        options::local_url(&settings, settings.listen())
+    });
+    let credentials = match args.token.filter(is_given) {
+        Some(token) => Credentials::Given(token),
+        None => Signer::find(&settings)?.map_or(Credentials::None, local_credentials),
+    };
+    examine(&url, &args.options, credentials, |line| note(line)).await
+}
+
+fn local_credentials(signer: Signer) -> Credentials {
+    Credentials::Local(Box::new(move |lifetime| {
+        let mut claims = options::claims(Access::default(), lifetime);
+        // Probes are counted for each user, and several doctors may run at once.
+        claims.sub = Some(format!("longhold-doctor-{}", std::process::id()));
+        signer.sign(&claims)
+    }))
 }

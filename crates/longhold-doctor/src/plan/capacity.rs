@@ -154,7 +154,8 @@ impl Cost {
     fn new(habit: &Habit, clients: u64, load: &Load, gateway: &Gateway) -> Self {
         let requests = clients as f64 * habit.requests_per_second;
         let parked = if habit.is_parked { clients } else { 0 };
-        let open = if habit.is_parked { clients } else { (requests * ROUND_TRIP_SECONDS).ceil() as u64 };
+        let open =
+            if habit.is_parked { clients } else { (requests * ROUND_TRIP_SECONDS).ceil() as u64 };
         let (bytes, connections) = match load.connection {
             Connection::Http1 => (costs::POLL_BYTES, open),
             Connection::Tls => (costs::TLS_POLL_BYTES, open),
@@ -170,7 +171,11 @@ impl Cost {
             parked_requests: parked,
             memory_bytes: open * (bytes + habit.extra_bytes),
             descriptors: connections,
-            proxy_ports: if matches!(load.connection, Connection::Http2Tls) { 0 } else { connections },
+            proxy_ports: if matches!(load.connection, Connection::Http2Tls) {
+                0
+            } else {
+                connections
+            },
             instances: parked.div_ceil(seats).max(for_cpu),
             added_delay_ms: time::millis(habit.added_delay),
         }
@@ -182,7 +187,10 @@ impl Cost {
         // well before the rest are used.
         let files = (self.descriptors.div_ceil(self.instances) * 4 / 3).next_multiple_of(1000);
         if files > 1000 {
-            advice.push(format!("Let each instance open {} files: LimitNOFILE={files}.", grouped(files)));
+            advice.push(format!(
+                "Let each instance open {} files: LimitNOFILE={files}.",
+                grouped(files)
+            ));
         }
         let pairs = self.proxy_ports.div_ceil(costs::PORTS_PER_ADDRESS);
         if pairs > self.instances {

@@ -67,32 +67,34 @@ impl Stack {
         findings.extend(pool_race(&layers[0], gateway));
         findings[1..].sort_by_key(|remark| remark.severity);
 
-        let tight = layers.iter().filter(|it| it.limit.is_some_and(|it| time::safe_hold(it) < hold));
-        let longer = tight.filter_map(|layer| layer.platform?.longer_timeout(hold, layer.timer));
-        let shorter = (safe < hold).then(|| Fix::shorter_holds(safe, gateway.hold_base));
         Self {
             fits: hold < limit,
             hold_ms: millis(hold),
             recommended_hold_ms: millis(safe),
             fires_first: first.name.clone(),
             findings,
-            fixes: shorter.into_iter().chain(longer).collect(),
+            fixes: if safe < hold { fixes(&layers, hold, safe, gateway) } else { Vec::new() },
             layers: layers.into_iter().map(Row::new).collect(),
         }
     }
 
     pub fn draw(&self, page: &mut Page) {
         page.heading("Timeouts, from the gateway outwards");
-        let longest = self.layers.iter().filter_map(|row| row.timeout_ms).fold(self.hold_ms, u64::max);
+        let longest =
+            self.layers.iter().filter_map(|row| row.timeout_ms).fold(self.hold_ms, u64::max);
         let bar = |ms: u64| "█".repeat((ms as f64 / longest as f64 * BAR_CELLS).ceil() as usize);
         let hold = show(Duration::from_millis(self.hold_ms));
         let mut rows = vec![
             ["Layer", "Waits", "Timer", ""].map(String::from).into(),
-            vec!["The gateway's hold".into(), hold, String::new(), bar(self.hold_ms)],
+            vec!["The longest hold".into(), hold, String::new(), bar(self.hold_ms)],
         ];
         for Row { name, timeout_ms, layer, .. } in &self.layers {
             let bar = style(timeout_ms.map(bar).unwrap_or_default());
-            let bar = if timeout_ms.is_some_and(|it| it <= self.hold_ms) { bar.red() } else { bar.green() };
+            let bar = if timeout_ms.is_some_and(|it| it <= self.hold_ms) {
+                bar.red()
+            } else {
+                bar.green()
+            };
             let is_first = *name == self.fires_first;
             let caveat = if layer.is_default { layer.caveat("default_s") } else { "" };
             rows.push(vec![
@@ -108,10 +110,7 @@ impl Stack {
 
         let recommended = show(Duration::from_millis(self.recommended_hold_ms));
         page.heading(&format!("Recommended hold: {recommended}"));
-        for (number, fix) in self.fixes.iter().enumerate() {
-            let alternative = format!("Or, to keep the hold, i{}", &fix.place[1..]);
-            page.code(if number == 0 { &fix.place } else { &alternative }, &fix.text);
-        }
+        self.fixes.iter().for_each(|fix| page.code(&fix.place, &fix.text));
 
         page.gap();
         let sources = self.layers.iter().filter_map(|row| Some((&row.name, row.source?)));
@@ -157,6 +156,25 @@ fn verdict(first: &Layer, limit: Duration, hold: Duration) -> Remark {
     Remark { severity, text }
 }
 
+/// A shorter hold and, if every layer that is too tight can be changed, those changes.
+fn fixes(layers: &[Layer], hold: Duration, safe: Duration, gateway: &Gateway) -> Vec<Fix> {
+    let is_tight = |layer: &&Layer| layer.limit.is_some_and(|it| time::safe_hold(it) < hold);
+    let longer = |layer: &Layer| match layer.platform {
+        Some(platform) => platform.longer_timeout(hold, layer.timer),
+        None => {
+            let text = format!("# Raise the timeout to {} s.", time::timeout_for(hold));
+            Some(Fix::new(&format!("In {}", layer.name), text))
+        }
+    };
+    let longer: Option<Vec<_>> = layers.iter().filter(is_tight).map(longer).collect();
+    let mut fixes = vec![Fix::shorter_holds(safe, gateway.hold_base)];
+    for (number, fix) in longer.into_iter().flatten().enumerate() {
+        let lead = if number == 0 { "Or, to keep the hold, in" } else { "And in" };
+        fixes.push(Fix { place: fix.place.replacen("In", lead, 1), ..fix });
+    }
+    fixes
+}
+
 /// Each layer that does not outlast the nearest one inside it.
 fn disorder(layers: &[Layer]) -> Vec<Remark> {
     let limited: Vec<_> = layers.iter().filter_map(|it| Some((&it.name, it.limit?))).collect();
@@ -164,8 +182,8 @@ fn disorder(layers: &[Layer]) -> Vec<Remark> {
     let remark = |pair: &[(&String, Duration)]| {
         let [inner, outer] = [pair[0], pair[1]].map(|(name, at)| format!("{name} ({})", show(at)));
         let text = format!(
-            "Out of order: {outer} does not outlast {inner}. If the gateway hangs, the error \
-             will come from the outer layer, which knows less of why."
+            "Out of order: {outer} does not outlast {inner}. If the gateway ever hangs, the \
+             outer layer gives up first, and tells less of why."
         );
         Remark { severity: Severity::Note, text }
     };
@@ -188,9 +206,9 @@ fn cautions(layer: &Layer, hold: Duration) -> Vec<Remark> {
     if let Some(most) = platform.max_limit().filter(|most| is_fixed || is_tight(*most)) {
         add(Severity::Warning, format!("{name} has a hard cap of {}.", show(most)));
     }
-    if let (Some(cap), Some(default)) = (&platform.cap, platform.default_limit()) {
+    if let Some(cap) = &platform.cap {
         let severity = if matters { Severity::Warning } else { Severity::Note };
-        add(severity, format!("{name} has a cap on raising its {}. {cap}", show(default)));
+        add(severity, format!("{name} has a hard cap on its timeout. {cap}"));
     }
     if let Some(retries) = platform.retries.as_ref().filter(|_| matters) {
         let text = format!("{name} repeats a GET that timed out ({retries}), which hides the cut.");

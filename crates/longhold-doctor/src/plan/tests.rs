@@ -67,6 +67,12 @@ fn the_recommended_settings_are_accepted_by_the_gateway() {
 }
 
 #[test]
+fn longer_timeouts_are_offered_only_if_every_layer_allows_one() {
+    let fixes = |flags| plan(flags)["timeouts"]["fixes"].as_array().unwrap().len();
+    assert_eq!([fixes("--via envoy,cloudfront"), fixes("--via envoy,heroku")], [3, 1]);
+}
+
+#[test]
 fn bad_layers_are_named() {
     for (via, saying) in [
         ("cloudfare", "did you mean cloudflare?"),

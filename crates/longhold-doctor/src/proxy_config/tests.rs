@@ -40,7 +40,8 @@ fn envoys_yaml_parses_and_follows_the_settings() {
     let cluster = &resources["clusters"][0];
     assert_eq!(cluster["circuit_breakers"]["thresholds"][0]["max_requests"].as_i64(), Some(11_000));
     let endpoints = &cluster["load_assignment"]["endpoints"][0]["lb_endpoints"];
-    let host = |at: usize| endpoints[at]["endpoint"]["address"]["socket_address"]["address"].as_str();
+    let host =
+        |at: usize| endpoints[at]["endpoint"]["address"]["socket_address"]["address"].as_str();
     assert_eq!([host(0), host(1)], [Some("::1"), Some("no")]);
 }
 

@@ -1,0 +1,50 @@
+//! What one check found.
+
+use serde::Serialize;
+
+use crate::platform::Fix;
+use crate::terminal::Severity;
+
+#[derive(Serialize)]
+pub struct Finding {
+    /// Also the key of its fixes in `platforms.json`.
+    pub id: &'static str,
+    /// `None` if the check could not be made.
+    pub severity: Option<Severity>,
+    pub title: String,
+    pub detail: String,
+    pub fixes: Vec<Fix>,
+}
+
+impl Finding {
+    pub fn new(id: &'static str, severity: Severity, title: impl Into<String>) -> Self {
+        let (severity, title) = (Some(severity), title.into());
+        Self { id, severity, title, detail: String::new(), fixes: Vec::new() }
+    }
+
+    pub fn fine(id: &'static str, title: impl Into<String>) -> Self {
+        Self::new(id, Severity::Fine, title)
+    }
+
+    pub fn untested(id: &'static str, title: impl Into<String>) -> Self {
+        Self { severity: None, ..Self::fine(id, title) }
+    }
+
+    pub fn passing_trouble() -> Self {
+        Self::new(
+            "interrupted",
+            Severity::Warning,
+            "Holds failed in one round, and not in the next",
+        )
+        .because("No timeout does that. Something restarted, or the network dropped out.")
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+
+    pub fn fixed_by(mut self, fixes: impl IntoIterator<Item = Fix>) -> Self {
+        self.fixes.extend(fixes);
+        self
+    }
+}

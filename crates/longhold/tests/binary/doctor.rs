@@ -1,1 +1,0 @@
-//! `longhold doctor`.
