@@ -73,7 +73,7 @@ fn explain_refusal(
              --config at the gateway's own (it said: {said})"
         ),
         (401, _) => anyhow!("{url} refuses the token; pass another (it said: {said})"),
-        (403 | 429 | 503, _) => anyhow!("{url} takes no probes now (it said: {said})"),
+        (403 | 429 | 503, _) => anyhow!("{url} refuses the probe (it said: {said})"),
         _ => return None,
     })
 }

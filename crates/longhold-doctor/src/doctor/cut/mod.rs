@@ -56,9 +56,10 @@ pub fn explain(
     let suspect = Suspect::of(&symptoms, &contact.sightings);
 
     let safe = time::safe_hold(low);
-    let when = match limit {
-        Limit::Between { .. } => format!("between {} and {}", show(low), show(high)),
-        _ => format!("at {}", show(after)),
+    let when = if show(low) == show(high) {
+        format!("at {}", show(after))
+    } else {
+        format!("between {} and {}", show(low), show(high))
     };
     let title = format!("Holds are cut {when}, {}", how(sample));
     findings.push(cut_finding(title, (low, high), timer, &suspect, contact));
@@ -185,7 +186,7 @@ fn stream_cut(after: Duration, contact: &Contact) -> Finding {
 }
 
 fn retries(attempts: usize, limit: Duration, contact: &Contact) -> Finding {
-    let title = format!("A proxy sends a GET that timed out {attempts} times");
+    let title = format!("A proxy repeats a GET that timed out, for {attempts} attempts in all");
     let seen = limit.saturating_mul(attempts.try_into().unwrap_or(u32::MAX));
     let detail = format!("So clients see the limit of {} as {}.", show(limit), show(seen));
     let finding = Finding::new("retries", Severity::Warning, title).because(detail);

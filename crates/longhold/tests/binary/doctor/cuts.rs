@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::proxies::{ABORT, NGINX_BUFFERING, Proxy};
+use super::proxies::{ABORT, NGINX_BUFFERING, Proxy, forgetful_firewall};
 use super::{diagnose, doctor, setup, together};
 use crate::support::{assert_contains, assert_lacks};
 
@@ -55,10 +55,15 @@ fn each_proxys_timeout_is_found_and_named() {
 }
 
 #[test]
-fn retries_and_chains_do_not_mislead() {
+fn silence_retries_and_chains_do_not_mislead() {
     let gateway = setup().start();
     let at = &gateway.address;
     together(&[
+        &|| {
+            let found = diagnose(&gateway, &forgetful_firewall(at), &["--max", "3"]);
+            let cut = json!({"ending": "silence", "timer": "idle", "layer": null});
+            found.finds(1, &["cut"]).cut(2000, cut);
+        },
         &|| {
             let nginx = Proxy::nginx_with(&format!("server {at} max_fails=0;").repeat(2), NGINX_2S);
             let found = diagnose(&gateway, &nginx.url, &[]);

@@ -27,7 +27,8 @@ fn wait_for_route(proxy: &mut Proxy, api: &Api) {
 
 #[test]
 fn each_configuration_passes_the_doctor() {
-    let gateway = setup().set("cors.origins", ORIGIN).start();
+    // Without auth, the gateway also checks that Host is passed on.
+    let gateway = setup().no_auth().set("cors.origins", ORIGIN).start();
     let check = |kind| {
         let mut proxy = generated(kind, &gateway, "", &[]);
         let api = Api::new(&proxy.url, gateway.api.token.clone());

@@ -1,12 +1,14 @@
 //! Real proxies, each in a folder and on a loopback port of its own.
 
-use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use tempfile::TempDir;
 
+use crate::support::gateway::ANY_PORT;
 use crate::support::process::Process;
 use crate::support::{reserve_port, tools};
 
@@ -89,6 +91,27 @@ impl Proxy {
             format!("{{\n{global}\n}}\nhttp://:{} {{\n{site}\n}}\n", address.port())
         })
     }
+}
+
+/// A relay that stops passing replies on after 2 s of quiet, and tells neither side. Returns its
+/// address.
+pub fn forgetful_firewall(upstream: &str) -> String {
+    let (listener, upstream) = (TcpListener::bind(ANY_PORT).unwrap(), upstream.to_owned());
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = TcpStream::connect(&upstream).unwrap();
+            server.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+            thread::spawn(move || {
+                thread::scope(|scope| {
+                    scope.spawn(|| io::copy(&mut &server, &mut &client));
+                    let _ = io::copy(&mut &client, &mut &server);
+                    let _ = server.shutdown(Shutdown::Both);
+                });
+            });
+        }
+    });
+    address
 }
 
 fn command(kind: Kind, config: String, folder: &Path) -> Command {
