@@ -47,6 +47,8 @@ impl Gateway {
     }
 
     /// The head of the log. Take it before reading your own data, and follow from it.
+    ///
+    /// In a cluster it may be a moment behind, which repeats events and never skips one.
     pub fn cursor(&self) -> Cursor {
         self.engine.log.head()
     }

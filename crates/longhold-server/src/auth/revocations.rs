@@ -54,7 +54,11 @@ impl Revocations {
 
     /// Takes what the store holds, even past the limit: dropping one would let its token in.
     pub fn restore(&self, stored: &[Revocation]) {
-        self.revoked_ms.write().extend(stored.iter().map(|it| (Mark::of(it), it.time_ms)));
+        for revocation in stored {
+            let mut revoked = self.revoked_ms.write();
+            let time_ms = revoked.entry(Mark::of(revocation)).or_default();
+            *time_ms = revocation.time_ms.max(*time_ms);
+        }
     }
 
     pub fn add(&self, revocation: &Revocation) -> Result<(), ApiError> {

@@ -211,6 +211,10 @@ impl Writer {
             Retention { now_ms: self.clock.now_ms(), age: self.keep_age, bytes: self.keep_bytes };
         let trimmed = self.shared.store.trim(retention).await;
         let trimmed = trimmed.inspect_err(|error| self.complain("retention is failing", error));
+        // A shared store says when there is something to see.
+        if self.shared.store.is_shared() && self.failed_looks == 0 {
+            return trimmed.unwrap_or(false);
+        }
         self.follow_store().await.and(trimmed).unwrap_or(false)
     }
 

@@ -72,7 +72,8 @@ pub trait Store: Send + Sync {
         false
     }
 
-    /// Ends once another writer may have changed the log. Dropping the future loses nothing.
+    /// Ends once a shared log may have changed, other than by this gateway's own append.
+    /// Dropping the future loses nothing.
     async fn news(&self) {
         std::future::pending().await
     }

@@ -22,7 +22,9 @@ pub fn text(
 ) -> String {
     let url = local_url(settings, address);
     let data = absolute(settings.data());
-    let kept = if settings.is_durable() {
+    let kept = if let Some(database) = settings.database() {
+        format!("Events are kept in {database}.")
+    } else if settings.is_durable() {
         format!("Events are kept in {}.", data.display())
     } else {
         "Events are kept in memory, and are gone when the gateway stops.".into()

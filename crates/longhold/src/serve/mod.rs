@@ -24,7 +24,7 @@ pub struct Args {
     /// The address to listen on [default: 127.0.0.1:7117]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
-    /// Where events are kept: sqlite or memory [default: sqlite]
+    /// Where events are kept: sqlite, memory or postgres://… [default: sqlite]
     #[arg(long, value_name = "KIND")]
     store: Option<String>,
     /// Let any program on this machine read and publish without a token

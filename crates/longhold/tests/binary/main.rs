@@ -6,6 +6,7 @@ mod admin;
 mod backup;
 mod browser;
 mod browser_socket;
+mod cluster;
 mod crowds;
 mod curl_stream;
 mod data_folder;

@@ -53,11 +53,10 @@ pub async fn ticket(State(engine): State<Arc<Engine>>, head: Parts) -> Result<Re
     Ok(Reply::json(201, format!(r#"{{"ticket":"{ticket}","expires_at_ms":{until_ms}}}"#)))
 }
 
-pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Reply {
-    match sign_in(&engine, &read_head(&engine, &head)).await {
-        Ok(_) => Reply::json(200, format!(r#"{{"cursor":"{}"}}"#, engine.log.head())),
-        Err(error) => error.into(),
-    }
+pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Result<Reply, Reply> {
+    sign_in(&engine, &read_head(&engine, &head)).await?;
+    engine.log.catch_up().await?;
+    Ok(Reply::json(200, format!(r#"{{"cursor":"{}"}}"#, engine.log.head())))
 }
 
 async fn prepare(engine: &Engine, request: extract::Request) -> Call {

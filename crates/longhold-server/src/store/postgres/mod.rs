@@ -198,7 +198,8 @@ impl Store for PostgresStore {
     }
 
     async fn trim(&self, retention: Retention) -> Result<bool> {
-        self.write(move |session, _| Box::pin(trim::trim(session, retention))).await
+        self.write(move |session, database| Box::pin(trim::trim(session, database, retention)))
+            .await
     }
 
     async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<()> {

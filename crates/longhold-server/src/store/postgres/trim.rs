@@ -1,5 +1,6 @@
 //! Removing what is past keeping. Autovacuum makes its space usable again.
 
+use super::Database;
 use super::extent::{Extent, Turn};
 use super::session::{Result, Session, pipeline, signed, unsigned};
 use crate::store::Retention;
@@ -9,7 +10,7 @@ use crate::store::retention::{Cut, EVENT_OVERHEAD_BYTES, STEP_BYTES, STEP_EVENTS
 /// Most looks find nothing to remove, so they begin with one row.
 const LOOK_GROWTH: u64 = 16;
 
-pub async fn trim(session: &Session, retention: Retention) -> Result<bool> {
+pub async fn trim(session: &Session, database: &Database, retention: Retention) -> Result<bool> {
     let key_cutoff_ms = signed(Retention::key_cutoff_ms(retention.now_ms));
     let old_keys = async {
         let select = "SELECT coalesce(min(time_ms) < $1, false) FROM longhold.idempotency";
@@ -46,6 +47,7 @@ pub async fn trim(session: &Session, retention: Retention) -> Result<bool> {
         Ok(())
     })
     .await?;
+    database.news.notify_one();
     Ok(cut.is_partial || has_more_keys)
 }
 

@@ -44,9 +44,16 @@ impl Nginx {
 
     /// `directives` go in the one `location`.
     pub fn in_front_of(gateway: &Gateway, directives: &str) -> Self {
+        Self::balancing(&[gateway], directives)
+    }
+
+    /// In turn, request by request.
+    pub fn balancing(gateways: &[&Gateway], directives: &str) -> Self {
         // nginx cannot pick a port.
         let (_reserved, address) = reserve_port();
-        let upstream = &gateway.address;
+        let (gateway, upstream) = (gateways[0], &gateways[0].address);
+        let server = |it: &&Gateway| format!("server {} max_fails=0;", it.address);
+        let servers: String = gateways.iter().map(server).collect();
         let config = format!(
             "daemon off; master_process off; pid nginx.pid;
              events {{ worker_connections 16000; }}
@@ -55,7 +62,7 @@ impl Nginx {
                  client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
                  uwsgi_temp_path uwsgi; scgi_temp_path scgi;
                  proxy_read_timeout 1h;
-                 upstream gateway {{ server {upstream}; keepalive 6000; }}
+                 upstream gateway {{ {servers} keepalive 6000; }}
                  server {{
                      listen {address} backlog=8192;
                      location / {{ proxy_pass http://gateway; {directives} }}

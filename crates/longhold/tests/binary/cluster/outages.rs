@@ -1,0 +1,142 @@
+//! The database, or the way to it, fails.
+
+use test_postgres::{PASSWORD, Pooler, Postgres};
+
+use super::relay::Relay;
+use super::*;
+use crate::support::api::JOB;
+use crate::support::gateway::Gateway;
+use crate::support::{assert_contains, assert_lacks};
+
+#[track_caller]
+fn assert_unavailable(reply: Reply) {
+    reply.assert_error(503, "store_unavailable");
+    assert!(reply.header_number("retry-after") >= 1);
+}
+
+/// Publishes elsewhere until `gateway` has noticed that it hears nothing, and checks each delivery.
+fn assert_deaf_but_served(gateway: &Gateway, elsewhere: &Gateway) {
+    wait_until("health says why it is slower", || {
+        let parked = gateway.api.begin_long_poll(&format!("after={}", gateway.api.head()));
+        gateway.wait_for_waiters(1);
+        elsewhere.api.publish("c", "1");
+        assert_eq!(delivered(parked.reply()), ["1"]);
+        send(gateway.api.get("/health"))
+            .body
+            .contains("notifications from the database do not arrive")
+    });
+    assert_contains(
+        &send(gateway.api.get("/ready")).json(200)["warnings"].to_string(),
+        "50ms late",
+    );
+}
+
+#[test]
+fn while_the_database_is_away_all_get_503_and_afterwards_nobody_resyncs() {
+    let mut server = Postgres::start();
+    let gateway = on(&server.url()).set("breaker.errors", "10").start();
+    let api = &gateway.api;
+    api.set(JOB, 1);
+    let (cursor, parked) = (api.head(), gateway.park(api));
+    server.stop();
+    assert_unavailable(parked.reply());
+    for path in ["/v1/events", "/v1/cursor", "/v1/snapshot", JOB, "/ready"] {
+        assert_unavailable(send(api.get(path)));
+    }
+    (0..30).for_each(|_| assert_unavailable(api.try_publish("c", "0")));
+    assert_eq!(send(api.get("/health")).status, 200);
+
+    server.start_again();
+    wait_until_ready(api);
+    api.publish("c", "2");
+    assert_eq!(data_of(&api.events_after(&cursor)), ["2"]);
+    let log = gateway.process.stderr();
+    assert_contains(&log, "the database is back");
+    assert_lacks(&log, "breaker");
+    assert_lacks(&(log + &gateway.process.stdout()), PASSWORD);
+}
+
+#[test]
+fn a_link_that_goes_silent_is_an_outage_too() {
+    let server = Postgres::start();
+    let relay = Relay::to(&server);
+    let gateway = on(&format!("{}?connect_timeout=1", relay.url)).start();
+    let (cursor, parked) = (gateway.api.head(), gateway.park(&gateway.api));
+    relay.set_silent(true);
+    publish(&mut server.psql(), 1);
+    assert_unavailable(parked.reply());
+    relay.set_silent(false);
+    wait_until_ready(&gateway.api);
+    assert_eq!(delivered(gateway.api.begin_long_poll(&format!("after={cursor}")).reply()), ["1"]);
+}
+
+#[test]
+fn a_listener_that_goes_deaf_is_reported_and_replaced() {
+    let server = Postgres::start();
+    let relay = Relay::to(&server);
+    let (gateway, other) = (
+        on(&server.url()).set("postgres.listen_url", &relay.url).start(),
+        on(&server.url()).start(),
+    );
+    relay.set_silent(true);
+    assert_deaf_but_served(&gateway, &other);
+    relay.set_silent(false);
+    wait_until("the warning is withdrawn", || {
+        other.api.publish("c", "1");
+        gateway.api.value("/health").get("warnings").is_none()
+    });
+}
+
+#[test]
+fn everything_works_behind_a_pooler_in_transaction_mode() {
+    let server = Postgres::start();
+    let pooler = Pooler::in_front_of(&server);
+    let gateway = on(&pooler.url()).set("limits.tail_bytes", "0").start();
+    let other = on(&pooler.url()).set("postgres.listen_url", &server.url()).start();
+    publish(&mut Psql::open(&pooler.url()), 0);
+    other.api.set(JOB, 7);
+    assert_eq!(gateway.api.value(JOB), 7);
+    assert_eq!(gateway.api.value("/v1/snapshot")["state"][0]["value"], 7);
+    assert_eq!(gateway.api.stored(), ["0", r#"{"key":"42","value":7}"#]);
+    assert_deaf_but_served(&gateway, &other);
+    assert!(other.api.value("/health").get("warnings").is_none());
+}
+
+#[test]
+fn a_promoted_standby_that_was_behind_gives_410_and_never_a_wrong_event() {
+    let mut primary = Postgres::start();
+    let first = on(&primary.url()).start();
+    let shared = first.api.publish("c", "1");
+    drop(first);
+    let mut standby = primary.standby();
+    standby.stop();
+    let both = primary.url().replace("/app", &format!(",127.0.0.1:{}/app", standby.port()));
+    let gateway = on(&both).start();
+    let lost = ["2", "3"].map(|data| gateway.api.publish("c", data));
+    // This one sleeps through it all, and wakes to a log of the same length as its own.
+    let sleeper = on(&both).start();
+    sleeper.process.signal(rustix::process::Signal::STOP);
+
+    primary.crash();
+    standby.start_again();
+    wait_until("it is cut off", || gateway.api.poll("").status == 503);
+    standby.promote();
+    wait_until_ready(&gateway.api);
+    let assert_lost = |api: &Api| {
+        for cursor in &lost {
+            api.poll(&format!("after={cursor}")).assert_expired("unknown_log");
+        }
+    };
+    assert_lost(&gateway.api);
+    for data in ["4", "5"] {
+        gateway.api.publish("c", data);
+    }
+    assert_lost(&gateway.api);
+    sleeper.process.signal(rustix::process::Signal::CONT);
+    let publish = || {
+        sleeper.api.post("/v1/channels/c/events", r#"{"data":6}"#).header("Idempotency-Key", "k")
+    };
+    wait_until("it publishes", || send(publish()).status == 201);
+    assert_lost(&sleeper.api);
+    assert_eq!(data_of(&sleeper.api.events_after(&shared)), ["4", "5", "6"]);
+}
