@@ -61,7 +61,12 @@ async fn upgrade(contact: &Contact) -> Result<(), Option<StatusCode>> {
 }
 
 pub async fn disconnects(contact: &Contact) -> Finding {
-    match is_hang_up_hidden(contact).await {
+    let known = contact.instances();
+    let mut is_hidden = is_hang_up_hidden(contact).await;
+    if is_hidden.is_none() && contact.instances() > known {
+        is_hidden = is_hang_up_hidden(contact).await;
+    }
+    match is_hidden {
         None => Finding::untested(
             "hidden_disconnects",
             "Disconnects: the gateway could not be asked what it saw",
