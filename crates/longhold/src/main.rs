@@ -1,6 +1,7 @@
 //! The `longhold` command.
 
 mod backup;
+mod bench;
 mod demo;
 mod doctor;
 mod lines;
@@ -47,6 +48,8 @@ enum Command {
     ProxyConfig(proxy_config::Args),
     /// Check a stack of timeouts, or work out the capacity that clients need
     Plan(plan::Args),
+    /// Measure this machine or a deployment, verifying every delivery
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Doctor(args) => return doctor::run(args),
         Command::ProxyConfig(args) => proxy_config::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Bench(args) => bench::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));

@@ -4,6 +4,7 @@
 
 mod admin;
 mod backup;
+mod bench;
 mod browser;
 mod browser_socket;
 mod cluster;

@@ -1,0 +1,1 @@
+//! Measures a longhold gateway, and verifies every delivery.

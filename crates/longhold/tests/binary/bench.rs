@@ -1,0 +1,1 @@
+//! `longhold bench`.
