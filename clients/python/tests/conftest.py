@@ -1,12 +1,16 @@
+import contextlib
 import socket
 import threading
 from concurrent.futures import Future
 
+import psycopg
 import pytest
+from sql_cluster import Cluster
 
 from harness.gateway import Gateway, token
 from longhold import Longhold
 from longhold._clock import Clock
+from stack.processes import supervised
 
 # Reached only when a test is about to fail.
 PATIENCE = 60
@@ -27,6 +31,47 @@ def gateway():
 def client(gateway):
     with Longhold(gateway.url, token(), _clock=NoBackoff()) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with supervised() as processes:
+        yield Cluster(processes)
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def reader(cluster):
+    with Longhold(cluster.gateway_url, token(), decimals=True) as connected:
+        yield connected
+
+
+@pytest.fixture
+def delivered(cluster, reader):
+    """Gives the events that have committed since it was last called, or since the test began."""
+    after = reader.cursor()
+
+    def new_events(since=None):
+        nonlocal after
+        # Whatever committed before this marker is delivered before it.
+        with psycopg.connect(cluster.url) as connection:
+            connection.execute("SELECT longhold.publish('app:marker')")
+        events = []
+        for event in reader.subscribe("app*", after=since or after):
+            if event.channel != "app:marker":
+                events.append(event)
+            elif event.id > after:
+                after = event.id
+                break
+        return events
+
+    yield new_events
+    new_events()
 
 
 class Peer:

@@ -48,10 +48,38 @@ def test_the_readmes_examples_run(installed, gateway, tmp_path):
     assert output(job) == "done\n"
 
 
+def test_the_readmes_database_example_runs(installed, cluster, delivered, tmp_path):
+    readme = (PROJECT / "README.md").read_text("utf-8")
+    [example] = re.findall(r"```python\n(import os\n\nimport psycopg\n.*?)```", readme, re.DOTALL)
+    python("-c", example, cwd=tmp_path, env=installed | {"DATABASE_URL": cluster.url})
+    assert [event.type for event in delivered()] == ["created"]
+
+
+@pytest.mark.parametrize(
+    ("module", "absent"),
+    [
+        ("longhold", ["django", "psycopg", "psycopg2", "sqlalchemy"]),
+        ("longhold.django", ["psycopg", "psycopg2", "sqlalchemy"]),
+        ("longhold.sqlalchemy", ["django", "greenlet", "psycopg", "psycopg2"]),
+    ],
+)
+def test_the_extras_are_optional(installed, tmp_path, module, absent):
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}"
+    python("-c", program, cwd=tmp_path, env=installed)
+
+
 def test_users_get_types(installed, tmp_path):
     # Strict mode reports an `ignore` that silences nothing.
     (tmp_path / "use.py").write_text("""
+from psycopg import AsyncConnection
+
 from longhold import AsyncLonghold, FileCursorStore, Longhold
+from longhold.psycopg import acursor, apublish, publish
+
+async def use_sql(connection: AsyncConnection) -> str:
+    publish(connection, "a")  # type: ignore[arg-type]
+    await apublish(connection, "a", tennant="b")  # type: ignore[call-arg]
+    return await acursor(connection)
 
 async def use(client: Longhold, other: AsyncLonghold) -> str:
     client.publish(7)  # type: ignore[arg-type]

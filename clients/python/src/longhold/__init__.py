@@ -1,7 +1,14 @@
 """A client for the longhold event gateway, sync and async."""
 
 from ._async.client import AsyncJob, AsyncLonghold, AsyncSubscription
-from ._errors import CursorExpired, GatewayError, LongholdError, Unconfirmed, Unreachable
+from ._errors import (
+    CursorExpired,
+    GatewayError,
+    LongholdError,
+    SetupError,
+    Unconfirmed,
+    Unreachable,
+)
 from ._models import Event, NewEvent, Snapshot, State, Status, Written
 from ._stores import CursorStore, FileCursorStore, MemoryCursorStore
 from ._sync.client import Job, Longhold, Subscription
@@ -20,6 +27,7 @@ __all__ = [
     "LongholdError",
     "MemoryCursorStore",
     "NewEvent",
+    "SetupError",
     "Snapshot",
     "State",
     "Status",

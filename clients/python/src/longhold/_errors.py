@@ -10,6 +10,10 @@ class Unconfirmed(Unreachable):
     """A write's reply was lost and its retry was refused, perhaps because it had been stored."""
 
 
+class SetupError(LongholdError):
+    """The database lacks longhold's schema, or the role may not use it."""
+
+
 class GatewayError(LongholdError):
     """The gateway refused a request. `code` is its name for the reason, such as `forbidden`."""
 

@@ -2,8 +2,12 @@
 
 import json
 import uuid
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+Convert = Callable[[Any], Any]
+"""Turns a value that JSON lacks into one that it has."""
 
 
 def decode(body: bytes, decimals: bool) -> Any:
@@ -25,7 +29,7 @@ def _decimal(text: str) -> Decimal | float:
         return float(text)
 
 
-def encode(value: Any) -> str:
+def encode(value: Any, convert: Convert | None = None) -> str:
     # `json` cannot write a Decimal as a number, so it writes a string whose quotes then come off.
     mark = uuid.uuid4().hex
 
@@ -37,11 +41,11 @@ def encode(value: Any) -> str:
         return f"{mark}{unknown}{mark}"
 
     text = json.dumps(
-        value, default=marked, allow_nan=False, ensure_ascii=False, separators=(",", ":")
+        value, default=convert or marked, allow_nan=False, ensure_ascii=False, separators=(",", ":")
     )
     return text.replace(f'"{mark}', "").replace(f'{mark}"', "")
 
 
-def to_bytes(value: Any) -> bytes:
+def to_bytes(value: Any, convert: Convert | None = None) -> bytes:
     # A lone surrogate, which UTF-8 cannot hold, becomes its JSON escape.
-    return encode(value).encode("utf-8", "backslashreplace")
+    return encode(value, convert).encode("utf-8", "backslashreplace")
