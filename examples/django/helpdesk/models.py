@@ -1,0 +1,26 @@
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import models
+
+
+class Status(models.TextChoices):
+    OPEN = "open"
+    IN_PROGRESS = "in_progress", "In progress"
+    SOLVED = "solved"
+
+
+class Ticket(models.Model):
+    customer = models.ForeignKey(User, on_delete=models.PROTECT)
+    title = models.CharField(max_length=120)
+    status = models.CharField(max_length=20, choices=Status, default=Status.OPEN)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "number": self.pk,
+            "customer": self.customer.username,
+            "title": self.title,
+            "status": self.status,
+            "updated_at": self.updated_at,
+        }

@@ -1,0 +1,1 @@
+"""Starts the servers around the application. You would use your own deployment instead."""
