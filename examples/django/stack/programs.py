@@ -40,7 +40,7 @@ def find_gateway() -> Path:
             "The gateway is not built, and cargo is missing. Install Rust, or set LONGHOLD_BIN."
         )
     print("Building the gateway. This takes some minutes, once.", flush=True)
-    build = ["cargo", "build", "--locked", "--bin", "longhold", "--target-dir", "target"]
+    build = ["cargo", "build", "--locked", "-p", "longhold", "--target-dir", "target"]
     if subprocess.run(build, cwd=REPOSITORY).returncode:
         raise CannotStart("The gateway did not build. See cargo's message above.")
     return built

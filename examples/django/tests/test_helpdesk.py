@@ -4,12 +4,15 @@ To show that an event never came, a test waits for a later one: all readers shar
 """
 
 import os
+import shutil
 import signal
 import subprocess
 
 import pytest
 from conftest import PATIENCE, RUN
 from playwright.sync_api import expect
+
+from stack.programs import CannotStart, find
 
 
 def open_ticket(page, title, roll_back=False):
@@ -127,3 +130,10 @@ def test_a_missing_gateway_is_named(tmp_path):
     ran = subprocess.run([RUN], env=env, capture_output=True, text=True, timeout=PATIENCE)
     assert ran.returncode == 1
     assert ran.stderr.startswith(f"LONGHOLD_BIN is {tmp_path / 'absent'}, which is no program")
+
+
+@pytest.mark.parametrize(("program", "package"), [("initdb", "postgresql"), ("nginx", "nginx")])
+def test_a_missing_program_is_named_with_its_package(monkeypatch, program, package):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    with pytest.raises(CannotStart, match=f"{program} is missing.*apt-get install {package}"):
+        find(program)
