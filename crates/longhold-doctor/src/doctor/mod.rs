@@ -38,7 +38,7 @@ pub struct Options {
     /// The longest hold to try [default: 2 s past the gateway's hold.max]
     #[arg(long, value_name = "SECONDS", value_parser = time::parse)]
     max: Option<Duration>,
-    /// Check CORS for pages of this origin, such as https://app.example.com
+    /// Check CORS for pages of this origin: a scheme, a host and any port
     #[arg(long, value_name = "ORIGIN", value_parser = parse_origin)]
     origin: Option<String>,
     /// Trust only the certificates in this PEM file: the server's own, or its authority's

@@ -163,7 +163,7 @@ fn fixes(layers: &[Layer], hold: Duration, safe: Duration, gateway: &Gateway) ->
         Some(platform) => platform.longer_timeout(hold, layer.timer),
         None => {
             let text = format!("# Raise the timeout to {} s.", time::timeout_for(hold));
-            Some(Fix::new(&format!("In {}", layer.name), text))
+            Some(Fix::new(&format!("In {}", layer.name.replace("The ", "the ")), text))
         }
     };
     let longer: Option<Vec<_>> = layers.iter().filter(is_tight).map(longer).collect();

@@ -1,10 +1,10 @@
 //! Real proxies, each in a folder and on a loopback port of its own.
 
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{env, fs, io, thread};
 
 use tempfile::TempDir;
 
@@ -144,15 +144,16 @@ fn command(kind: Kind, config: String, folder: &Path) -> Command {
         Kind::Traefik => {
             assert!(config.contains("checkNewVersion: false"), "it must not call home");
             write("traefik.yml", config);
-            let fetched =
-                Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/traefik/bin/traefik");
-            let mut command = if fetched.is_file() {
-                tools::command(fetched, folder)
-            } else {
-                tools::installed("traefik", "nothing, but run scripts/install-proxies", folder)
-            };
+            let mut command = tools::command(traefik(), folder);
             command.args(["--configFile", "traefik.yml"]);
             command
         }
     }
+}
+
+fn traefik() -> PathBuf {
+    let fetched = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/traefik/bin");
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut places = env::split_paths(&path).chain([fetched]).map(|it| it.join("traefik"));
+    places.find(|it| it.is_file()).expect("this test needs traefik: run scripts/install-proxies")
 }
