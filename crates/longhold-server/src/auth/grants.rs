@@ -104,6 +104,10 @@ impl Grants {
         access
     }
 
+    pub fn readable(&self) -> &[Pattern] {
+        self.subscribe.patterns()
+    }
+
     pub fn check_admin(&self) -> Result<(), ApiError> {
         if self.is_admin {
             return Ok(());

@@ -23,6 +23,7 @@ pub use credentials::Credentials;
 pub use grants::Grants;
 use grants::Lifetime;
 use jwks::Jwks;
+pub use origin::{cannot_be_rebound, check_same_origin};
 use remote::Endpoint;
 pub use revocations::{Mark, Revocations};
 pub use signer::Signer;
@@ -182,6 +183,21 @@ impl Auth {
             Mode::On(sign_in) => sign_in.tickets.issue(grants, self.clock.now_ms()),
             Mode::Off(_) => Ok(("unneeded".into(), clock::LAST_MS)),
         }
+    }
+
+    /// The grants that a token was signed with, whether or not they are still good.
+    pub fn examine(&self, token: &str) -> Verdict {
+        let Mode::On(sign_in) = &self.mode else {
+            return Ok(Arc::new(Grants::everything()));
+        };
+        sign_in.verifier.grants(token.as_bytes()).map_err(|rejection| {
+            match (rejection, &sign_in.outsider) {
+                (Rejection::Foreign(_), Some(Outsider::Callback(_))) => unauthorized(
+                    "no key of its own signed it; if it is a session, only auth.callback_url knows",
+                ),
+                (rejection, _) => rejection.into(),
+            }
+        })
     }
 
     /// A ticket that has run out. A stream says so only after its handshake, which this tests.

@@ -30,15 +30,8 @@ pub fn check_local(credentials: &Credentials, cors: &Cors) -> Result<(), ApiErro
 
 /// Browsers name the page behind every write and WebSocket. A caller that names none is no browser.
 pub fn check_own_page(credentials: &Credentials, cors: &Cors, what: &str) -> Result<(), ApiError> {
-    let Credentials { origin, fetch_site, host, forwarded_host, .. } = *credentials;
-    let is_own = match (origin, fetch_site) {
-        (Some(origin), _) if is_listed(origin, cors) => true,
-        // The browser's own verdict also holds behind a proxy that rewrites `Host`.
-        (_, Some(site)) => site == b"same-origin",
-        (Some(origin), None) => is_origin_of(origin, forwarded_host.or(host)),
-        (None, None) => true,
-    };
-    if is_own {
+    let origin = credentials.origin;
+    if origin.is_some_and(|origin| is_listed(origin, cors)) || is_same_origin(credentials) {
         return Ok(());
     }
     Err(forbidden(format!(
@@ -46,6 +39,34 @@ pub fn check_own_page(credentials: &Credentials, cors: &Cors, what: &str) -> Res
          list that in cors.origins",
         quoted(&String::from_utf8_lossy(origin.unwrap_or_default()))
     )))
+}
+
+/// For the operator's page. An application's pages may be listed, but not to borrow an admin.
+pub fn check_same_origin(credentials: &Credentials) -> Result<(), ApiError> {
+    if is_same_origin(credentials) {
+        return Ok(());
+    }
+    Err(forbidden(
+        "only the operator's own page may ask this; behind a proxy, pass the Host header on, or \
+         send X-Forwarded-Host and set server.trusted_proxies"
+            .into(),
+    ))
+}
+
+/// A page can point its own name at the gateway, but cannot pass for an address or `localhost`.
+pub fn cannot_be_rebound(credentials: &Credentials) -> bool {
+    let host = String::from_utf8_lossy(credentials.host.unwrap_or_default());
+    is_loopback(&host) || address_in(&host).is_some()
+}
+
+fn is_same_origin(credentials: &Credentials) -> bool {
+    let Credentials { origin, fetch_site, host, forwarded_host, .. } = *credentials;
+    match (origin, fetch_site) {
+        // The browser's own verdict also holds behind a proxy that rewrites `Host`.
+        (_, Some(site)) => site == b"same-origin",
+        (Some(origin), None) => is_origin_of(origin, forwarded_host.or(host)),
+        (None, None) => true,
+    }
 }
 
 /// `*` in the list does not count.
@@ -60,13 +81,19 @@ fn is_origin_of(origin: &[u8], host: Option<&[u8]>) -> bool {
 
 /// `host` may have a port.
 pub fn is_loopback(host: &str) -> bool {
-    let name = match host.rsplit_once(':') {
+    without_port(host).eq_ignore_ascii_case("localhost")
+        || address_in(host).is_some_and(|address| address.to_canonical().is_loopback())
+}
+
+fn address_in(host: &str) -> Option<IpAddr> {
+    without_port(host).trim_start_matches('[').trim_end_matches(']').parse().ok()
+}
+
+fn without_port(host: &str) -> &str {
+    match host.rsplit_once(':') {
         Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
         _ => host,
-    };
-    let address = name.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    name.eq_ignore_ascii_case("localhost")
-        || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    }
 }
 
 fn forbidden(message: String) -> ApiError {

@@ -8,6 +8,7 @@ use longhold_protocol::{ApiError, Tenant};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::call::Route;
+use super::params::Params;
 use super::reply::{Deadline, Reply};
 use super::request::Request;
 use crate::auth::Grants;
@@ -15,6 +16,8 @@ use crate::clock::millis;
 use crate::engine::{Engine, draining};
 use crate::hub::{Guest, Seat, SharedSocket};
 use crate::policy::{self, pressure, retry};
+use crate::settings::Limits;
+use crate::telemetry::findings::Sample;
 use crate::telemetry::{Ending, Trace};
 
 /// Added so that a delay is rounded up, and a small one is not lost.
@@ -27,6 +30,7 @@ pub struct Terms {
     hold_ms: u32,
     /// What it means if the hold runs out.
     at_timeout: Ending,
+    has_heartbeat: bool,
     crowding: f32,
     socket: Option<Arc<SharedSocket>>,
 }
@@ -58,7 +62,8 @@ impl Terms {
         let mut trace = tracer.trace(route.name(), caller, headers.user_agent, headers.request_id);
         trace.began -= request.waited;
         let (crowding, socket) = (squeeze.crowding as f32, request.link.socket.clone());
-        Self { grants, trace, hold_ms: hold_ms as u32, at_timeout, crowding, socket }
+        let has_heartbeat = asks_for_heartbeat((route, request), &settings.limits);
+        Self { grants, trace, hold_ms: hold_ms as u32, at_timeout, has_heartbeat, crowding, socket }
     }
 
     pub fn hold_ms(&self) -> u64 {
@@ -73,6 +78,13 @@ impl Terms {
     fn hold(&self) -> Duration {
         Duration::from_millis(self.hold_ms())
     }
+}
+
+/// Only the few requests that have the word in them are read again.
+fn asks_for_heartbeat((route, request): (Route, &Request), limits: &Limits) -> bool {
+    let texts = [request.query, str::from_utf8(request.body).unwrap_or_default()];
+    texts.iter().any(|text| text.contains("heartbeat"))
+        && Params::read(route, request, limits).is_ok_and(|params| params.heartbeat().is_some())
 }
 
 impl Guest for Terms {
@@ -191,6 +203,24 @@ impl<'a> Hold<'a> {
         self.has_ended = true;
         telemetry.metrics.poll_ended(ending, took, terms.hold());
         telemetry.tracer.ended(&terms.trace, terms.hold(), took, ending);
+        telemetry.recent.ended(ending, (took, terms.hold()), || self.sample(ending, took));
+    }
+
+    fn sample(&self, ending: Ending, took: Duration) -> Sample {
+        let Self { terms, engine, .. } = *self;
+        let (load, pressure) = (engine.telemetry.monitor.load(), &engine.settings.pressure);
+        Sample {
+            ended_ms: engine.clock.now_ms(),
+            took_ms: millis(took),
+            hold_ms: terms.hold_ms(),
+            was_closed: ending.is_close(),
+            had_heartbeat: terms.has_heartbeat,
+            route: terms.trace.route,
+            agent: terms.trace.agent.clone(),
+            tenant: terms.grants.tenant.clone(),
+            waiters: engine.seats.taken(),
+            was_strained: load.cpu > pressure.cpu || load.lag > pressure.lag,
+        }
     }
 }
 

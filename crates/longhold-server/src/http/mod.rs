@@ -4,6 +4,7 @@
 //! everything, under hyper or inside an application. Both turn a request into a [`call::Call`]
 //! and send its [`reply::Reply`]; they differ only in framing.
 
+mod admin;
 mod asset;
 mod call;
 mod connection;

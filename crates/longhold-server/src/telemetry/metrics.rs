@@ -60,6 +60,15 @@ pub struct Readings {
     pub memory_bytes: u64,
 }
 
+/// Since the start.
+#[derive(serde::Serialize)]
+pub struct Totals {
+    polls: u64,
+    closes: u64,
+    published: u64,
+    sheds: u64,
+}
+
 pub struct Metrics {
     registry: Registry,
     /// One for each [`Ending`], found in advance so that no poll pays for a lookup.
@@ -138,6 +147,16 @@ impl Metrics {
 
     pub fn shed(&self, limit: Shed) {
         self.sheds[limit as usize].inc();
+    }
+
+    pub fn totals(&self) -> Totals {
+        let count = |ending: Ending| self.ends[ending as usize].0.get();
+        Totals {
+            polls: Ending::ALL.map(count).iter().sum(),
+            closes: count(Ending::ClosedEarly) + count(Ending::ClosedLate),
+            published: self.published.get(),
+            sheds: self.sheds.iter().map(Counter::get).sum(),
+        }
     }
 
     pub fn render(&self, now: &Readings) -> String {

@@ -2,9 +2,12 @@
 
 mod attempts;
 mod ending;
+pub mod findings;
 mod load;
 mod machine;
 mod metrics;
+mod recent;
+mod spread;
 mod throttle;
 mod trace;
 
@@ -18,6 +21,7 @@ pub use machine::Probe;
 #[cfg(test)]
 pub use machine::Usage;
 pub use metrics::{Metrics, Readings, Shed, Transport};
+use recent::Recent;
 pub use throttle::Complaints;
 pub use trace::{RequestId, Trace, Tracer};
 
@@ -27,6 +31,7 @@ pub struct Telemetry {
     pub metrics: Arc<Metrics>,
     pub tracer: Tracer,
     pub monitor: Monitor,
+    pub recent: Recent,
     pub attempts: Attempts,
     /// Tells apart the gateways behind one address.
     pub instance: String,
@@ -38,6 +43,7 @@ impl Telemetry {
             metrics: Arc::new(Metrics::new()),
             tracer: Tracer::new(&settings.log),
             monitor: Monitor::start(&settings.pressure, probe),
+            recent: Recent::start(),
             attempts: Attempts::default(),
             instance: format!("{:08x}", fastrand::u32(..)),
         }
@@ -47,5 +53,6 @@ impl Telemetry {
     pub fn delivered(&self, latency: Duration) {
         self.metrics.delivery_latency.observe(latency.as_secs_f64());
         self.monitor.delivered(latency);
+        self.recent.delivered(latency);
     }
 }

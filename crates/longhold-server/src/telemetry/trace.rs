@@ -50,9 +50,9 @@ impl RequestId {
 pub struct Trace {
     pub id: RequestId,
     pub began: Instant,
-    route: &'static &'static str,
+    pub route: &'static &'static str,
     address: Option<IpAddr>,
-    agent: Option<Arc<str>>,
+    pub agent: Option<Arc<str>>,
     is_sampled: bool,
 }
 

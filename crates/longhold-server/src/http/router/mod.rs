@@ -1,5 +1,6 @@
 //! Every route, as an axum router.
 
+mod admin;
 mod events;
 mod incoming;
 mod openapi;
@@ -18,6 +19,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use longhold_protocol::{ApiError, ErrorCode, quoted};
 
+use admin::Address;
 use operations::Operation;
 
 use super::cors;
@@ -40,11 +42,12 @@ pub fn public(engine: Arc<Engine>) -> Router {
     finish(root.nest(&prefix, routes()), engine)
 }
 
-/// For `admin.listen`, where no token is needed.
+/// For `admin.listen`, where only events and state need a token.
 pub fn admin(engine: Arc<Engine>) -> Router {
-    let hint = "this address (admin.listen) serves /metrics, /health and /ready";
+    let hint = "this address (admin.listen) serves /admin, /metrics, /health and /ready";
     checks()
         .route("/metrics", get(operator::open_metrics))
+        .merge(admin::routes(Address::Private))
         .method_not_allowed_fallback(wrong_method)
         .fallback(async move |OriginalUri(uri)| no_route(uri.path(), hint))
         .with_state(engine)
@@ -55,8 +58,9 @@ fn checks() -> Router<Arc<Engine>> {
 }
 
 fn routes() -> Router<Arc<Engine>> {
+    let pages = admin::routes(Address::Public).merge(pages::doctor());
     // A channel with a slash in it is a bad channel, and no unknown route.
-    router_of(operations::all()).fallback(events::call)
+    router_of(operations::all()).merge(pages).fallback(events::call)
 }
 
 fn router_of(operations: Vec<Operation>) -> Router<Arc<Engine>> {

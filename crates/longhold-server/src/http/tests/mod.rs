@@ -1,4 +1,5 @@
 mod access;
+mod admin;
 mod bad_input;
 mod browsers;
 mod connections;
@@ -7,6 +8,7 @@ mod endings;
 mod heartbeats;
 mod held_reads;
 mod http2;
+mod inspecting;
 mod jobs;
 mod keys;
 mod mounted;

@@ -21,6 +21,15 @@ async fn an_application_mounts_the_routes_and_publishes_in_process() {
     rig.publish("a", 1).await;
     assert_eq!(peer.answer().await.data(), json!([1]));
 
+    let page = peer.exchange(rig.request("GET /live/doctor", "", "")).await;
+    assert!(page.body.contains(r#"src="doctor/files/doctor/main.js""#), "{page:?}");
+    for path in ["doctor/files/doctor/main.js", "admin/files/admin/main.js"] {
+        let script = peer.exchange(rig.request(&format!("GET /live/{path}"), "", "")).await;
+        assert_eq!(script.status, 200);
+    }
+    let figures = peer.exchange(rig.request("GET /live/admin/api/figures", "", "")).await;
+    figures.assert_error(403, "forbidden", "longhold.admin");
+
     let foreign = Rig::new(&[]).await.gateway.cursor();
     let gone = peer.exchange(rig.request(&format!("GET /live/v1/events?after={foreign}"), "", ""));
     let way_back = format!("GET {}", gone.await.json()["snapshot_url"].as_str().unwrap());

@@ -1,0 +1,138 @@
+import { byId, messageOf, takeTokenFromLink } from "../shared/page.js";
+import { browser } from "./browse.js";
+import { startInspector } from "./explain.js";
+import { showFindings } from "./findings.js";
+import { showLive } from "./live.js";
+import { showOutcomes } from "./outcomes.js";
+import { ask, hasToken, Refusal, setToken } from "./session.js";
+
+/**
+ * @typedef {object} Figures
+ * @property {string | null} tenant Null for someone who may see the figures alone
+ * @property {string} instance
+ * @property {string} version
+ * @property {number} now_ms
+ * @property {number} window_ms
+ * @property {boolean} is_draining
+ * @property {boolean} is_store_well
+ * @property {number} waiters
+ * @property {number} waiters_limit
+ * @property {Record<"polls" | "closes" | "published" | "sheds", number>} totals
+ * @property {import("./outcomes.js").Summary} latency
+ * @property {Record<"seats" | "cpu" | "memory" | "lag", {value: number, limit: number}>} pressure
+ * @property {{events: number, bytes: number, oldest_age_ms: number | null}} log
+ * @property {import("./outcomes.js").Outcome[]} outcomes
+ * @property {number} sampled
+ * @property {number} sampled_closes
+ * @property {import("./findings.js").Finding[]} findings
+ */
+
+const REFRESH_MS = 1000;
+const VIEWS = ["overview", "events", "state", "inspect"];
+
+const inspect = startInspector();
+const browsers = new Map([browser("events", inspect), browser("state", inspect)]);
+const tokenField = byId("token", HTMLInputElement);
+
+/** @type {"unknown" | "nothing" | "figures" | "everything"} */
+let access = "unknown";
+/** The view on show, if any. */
+let shown = "";
+let timer = 0;
+let latestRefresh = 0;
+
+function route() {
+  const wanted = VIEWS.find((view) => location.hash === `#${view}`) ?? "overview";
+  const isAllowed = access === "everything" || (access === "figures" && wanted === "overview");
+  const view = isAllowed ? wanted : "";
+  for (const name of VIEWS) byId(`${name}-view`).hidden = name !== view;
+  for (const link of byId("views").querySelectorAll("a")) {
+    link.ariaCurrent = link.hash === `#${wanted}` ? "page" : null;
+  }
+  byId("sign-in").hidden = isAllowed || access === "unknown";
+  byId("sign-out").hidden = !hasToken() || access === "nothing";
+  if (view !== shown) browsers.get(view)?.();
+  shown = view;
+}
+
+/** @param {string} tone @param {string} text */
+function showStatus(tone, text) {
+  const status = byId("status");
+  status.className = `badge ${tone}`;
+  status.hidden = !text;
+  if (status.textContent !== text) status.textContent = text;
+}
+
+/** @param {Figures} figures */
+function show(figures) {
+  access = figures.tenant === null ? "figures" : "everything";
+  const tenant = figures.tenant === null ? "" : `Tenant ${figures.tenant} · `;
+  byId("whose").textContent = `${tenant}v${figures.version} · instance ${figures.instance}`;
+  byId("trouble").textContent = "";
+  if (figures.is_draining) showStatus("warning", "Draining");
+  else if (!figures.is_store_well) showStatus("error", "Store failing");
+  else showStatus("fine", "Live");
+  showFindings(figures);
+  showLive(figures);
+  showOutcomes(figures);
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  if (error instanceof Refusal) {
+    access = "nothing";
+    byId("refusal").textContent = hasToken() ? messageOf(error) : "";
+    byId("trouble").textContent = byId("whose").textContent = "";
+    setToken("");
+    showStatus("untested", "");
+    return;
+  }
+  const text = `${messageOf(error)} What is shown is out of date. Trying again…`;
+  if (byId("trouble").textContent !== text) byId("trouble").textContent = text;
+  showStatus("error", "Offline");
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const turn = ++latestRefresh;
+  const apply = await ask("figures").then(
+    (figures) => () => show(figures),
+    (error) => () => showFailure(error),
+  );
+  // An answer to an earlier token says nothing of this one.
+  if (turn !== latestRefresh) return;
+  apply();
+  route();
+  if (access !== "nothing" && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+/** @param {string | null} token */
+function signIn(token) {
+  try {
+    if (token !== null) setToken(token);
+    refresh();
+  } catch (error) {
+    access = "nothing";
+    byId("refusal").textContent = messageOf(error);
+    route();
+  }
+}
+
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  signIn(tokenField.value);
+  tokenField.value = "";
+});
+byId("sign-out").addEventListener("click", () => {
+  setToken("");
+  location.reload();
+});
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && access !== "nothing") refresh();
+});
+addEventListener("hashchange", () => {
+  const token = takeTokenFromLink();
+  if (token === null) route();
+  else signIn(token);
+});
+signIn(takeTokenFromLink());
