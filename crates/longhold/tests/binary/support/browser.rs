@@ -89,7 +89,7 @@ fn serve_page(listener: TcpListener, page: String) -> mpsc::Receiver<String> {
     receiver
 }
 
-fn chromium(profile: &Path, url: &str) -> Command {
+pub fn chromium(profile: &Path, url: &str) -> Command {
     let program = env::var("CHROMIUM").unwrap_or_else(|_| "chromium".into());
     let mut command = tools::command(tools::require(&program, "chromium"), profile);
     command.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);

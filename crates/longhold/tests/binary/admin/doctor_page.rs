@@ -1,0 +1,128 @@
+//! `/doctor`, behind nginx set up well and badly.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use super::driver::Page;
+use crate::support::gateway::{ANY_PORT, Gateway, Setup};
+use crate::support::nginx::{KEEP_ALIVE, Nginx};
+use crate::support::{assert_contains, assert_lacks};
+
+fn gateway(hold_max: &str) -> Gateway {
+    Setup::new().proxied().set("hold.base", "1s").set("hold.max", hold_max).start()
+}
+
+/// Runs the test from a link, and returns its report.
+fn examine(url: &str, gateway: &Gateway, longest_s: &str) -> String {
+    let token = gateway.api.token.as_ref().unwrap();
+    let mut page = Page::open(&format!("{url}/doctor#token={token}"));
+    page.fill("longest", longest_s);
+    page.click("Start the test");
+    page.wait_for("Copy the report");
+    let report = page.evaluate("document.getElementById('report').value");
+    let report = report.as_str().unwrap();
+    token.split('.').for_each(|part| assert_lacks(report, part));
+    report.into()
+}
+
+/// The seconds that follow `before`.
+#[track_caller]
+fn seconds_after(report: &str, before: &str) -> f64 {
+    let (_, rest) = report.split_once(before).unwrap_or_else(|| panic!("no {before}:\n{report}"));
+    rest.split(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_sound_path_is_cleared() {
+    let gateway = gateway("3s");
+    let report = examine(&Nginx::as_documented(&gateway).api.url, &gateway, "3");
+    assert_contains(&report, "Fine: Holds of up to 3.0 s get through");
+    assert_contains(&report, "Fine: WebSocket upgrades get through");
+    assert_contains(&report, "Note: This browser gets HTTP/1.1 alone");
+    assert!(!report.contains("Problem:") && !report.contains("Warning:"), "{report}");
+}
+
+#[test]
+fn an_idle_timer_is_found_with_its_layer_and_its_fix() {
+    let gateway = gateway("55s");
+    let directives = "proxy_read_timeout 2s; proxy_hide_header ETag; proxy_set_header Prefer '';";
+    let nginx = Nginx::in_front_of(&gateway, &format!("{KEEP_ALIVE} {directives}"));
+    let report = examine(&nginx.api.url, &gateway, "4");
+    assert!((seconds_after(&report, "Problem: Holds are cut at ") - 2.0).abs() <= 0.5, "{report}");
+    for part in [
+        "with a 504",
+        "The error page is that of nginx. It is an idle timer",
+        "proxy_read_timeout 70s;",
+        "From requests: prefer. From replies: etag.",
+        "Warning: WebSocket upgrades are blocked",
+    ] {
+        assert_contains(&report, part);
+    }
+}
+
+#[test]
+fn buffering_hidden_disconnects_and_a_wrong_clock_are_found() {
+    let gateway = gateway("3s");
+    let directives = "proxy_ignore_headers X-Accel-Buffering; proxy_ignore_client_abort on;
+                      gzip on; gzip_types application/json;";
+    let nginx = Nginx::in_front_of(&gateway, &format!("{KEEP_ALIVE} {directives}"));
+    let mut page = Page::open(&format!("{}/doctor", nginx.api.url));
+    page.click("Start the test");
+    page.wait_for("This test needs a token");
+    page.fill("token", "<b>mistyped");
+    page.click("Start the test");
+    page.wait_for("not a well-formed JWT");
+
+    page.evaluate("{ const { now } = Date; Date.now = () => now() + 600_000; }");
+    page.fill("token", gateway.api.token.as_ref().unwrap());
+    page.fill("longest", "3");
+    page.click("Start the test");
+    let text = page.wait_for("Copy the report");
+    for part in ["Replies are buffered", "A proxy hides disconnects", "clock is 10 min ahead"] {
+        assert_contains(&text, part);
+    }
+}
+
+#[test]
+fn a_page_that_is_not_the_gateways_is_no_diagnosis() {
+    let gateway = gateway("3s");
+    let nginx = Nginx::in_front_of(&gateway, "location /live/v1 { return 200 '<b>Sign in</b>'; }");
+    let mut page = Page::open(&format!("{}/doctor", nginx.api.url));
+    page.click("Start the test");
+    assert_lacks(&page.wait_for("Something other than the gateway answered"), "Checks");
+}
+
+#[test]
+fn a_total_timer_that_leaves_no_sign_is_not_blamed_on_anyone() {
+    let gateway = gateway("55s");
+    let url = relay(&gateway, Duration::from_secs(2));
+    let report = examine(&url, &gateway, "4");
+    assert!((seconds_after(&report, "Problem: Holds are cut at ") - 2.0).abs() <= 0.5, "{report}");
+    assert_contains(&report, "Nothing shows which layer does it");
+    assert_contains(&report, "It is a total timer");
+}
+
+/// Closes a connection once a probe on it has gone on for `limit`.
+fn relay(gateway: &Gateway, limit: Duration) -> String {
+    let (listener, upstream) = (TcpListener::bind(ANY_PORT).unwrap(), gateway.address.clone());
+    let url = format!("http://{}/live", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let Ok(mut server) = TcpStream::connect(&upstream) else { return };
+            let mut replies = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut replies.0, &mut replies.1));
+            thread::spawn(move || {
+                let mut bytes = [0; 8192];
+                while let Ok(length @ 1..) = client.read(&mut bytes) {
+                    let is_probe = String::from_utf8_lossy(&bytes[..length]).contains("/probe?");
+                    let _ = server.write_all(&bytes[..length]);
+                    client.set_read_timeout(is_probe.then_some(limit)).unwrap();
+                }
+                let _ = (client.shutdown(Shutdown::Both), server.shutdown(Shutdown::Both));
+            });
+        }
+    });
+    url
+}

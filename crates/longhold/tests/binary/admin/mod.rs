@@ -1,0 +1,6 @@
+//! The operator's page and the doctor's, in a real browser, and the alert rules.
+
+mod alerts;
+mod doctor_page;
+mod driver;
+mod operator_page;

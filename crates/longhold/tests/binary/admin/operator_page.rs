@@ -1,0 +1,117 @@
+//! `/admin`
+
+use serde_json::json;
+
+use super::driver::Page;
+use crate::support::api::send;
+use crate::support::browser::Site;
+use crate::support::gateway::{ANY_PORT, Gateway, Setup};
+use crate::support::nginx::{KEEP_ALIVE, Nginx};
+use crate::support::{assert_contains, assert_lacks};
+
+const MARKUP: &str = "<img><b>bold";
+
+fn admin_token(gateway: &Gateway) -> &str {
+    gateway.admin().token.as_deref().unwrap()
+}
+
+#[test]
+fn behind_an_nginx_that_cuts_holds_the_client_settles_and_the_page_says_why() {
+    let site = Site::new();
+    let gateway = Setup::new().proxied().ignoring_strain().with_cookies_from(&site.origin).start();
+    let nginx = Nginx::in_front_of(&gateway, &format!("{KEEP_ALIVE} proxy_read_timeout 3s;"));
+    let (url, token) = (&nginx.api.url, nginx.api.token.as_ref().unwrap());
+    let mut page = Page::open(&format!("{url}/admin#token={}", admin_token(&gateway)));
+    page.wait_for("Nothing to judge yet");
+
+    // Several, so that a busy machine's timing leaves no doubt.
+    let settled = site.run(&format!(
+        r#"const {{ Longhold }} = await import("{url}/client.js");
+        const settle = async (delayMs) => {{
+            await new Promise((resolve) => setTimeout(resolve, delayMs));
+            const client = new Longhold({{ url: "{url}", token: "{token}", share: false }});
+            return new Promise((resolve) => client.subscribe({{
+                channels: ["c"],
+                onEvent() {{}},
+                onStatus: (status) => status.cuts >= 2 && status.state == "live" && resolve(status),
+            }}));
+        }};
+        return Promise.all([0, 300, 600, 900].map(settle));"#
+    ));
+
+    for status in settled.as_array().unwrap_or_else(|| panic!("{settled}")) {
+        assert!(status["holdMs"].as_f64().unwrap() < 3000.0, "{status}");
+    }
+    let text = page.wait_for("% of holds are cut at ");
+    assert!(["at 3.0 s", "at 2.9 s", "at 3.1 s"].iter().any(|it| text.contains(it)), "{text}");
+    assert_contains(&text, "Raise that timeout to 40 s");
+    assert!(gateway.metrics().polls("server_timeout") >= 4);
+    assert_eq!(page.evaluate("location.hash"), "");
+}
+
+#[test]
+fn an_admin_signs_in_browses_and_inspects_and_text_stays_text() {
+    let gateway = Gateway::start();
+    let (api, before) = (&gateway.api, gateway.api.head());
+    let data = r#"{"html":"<script>alert(1)</script>","big":9007199254740993}"#;
+    let event = format!(r#"{{"events":[{{"channel":"{MARKUP}","type":"<i>","data":{data}}}]}}"#);
+    send(api.post("/v1/events", event)).json(201);
+    api.set("/v1/channels/jobs/state/%3Cb%3Ekey", r#""<i>value""#);
+    let _parked = gateway.park(api);
+    let markup_in = |page: &mut Page| {
+        page.evaluate("document.querySelector('main :is(img, b, i, script)')?.outerHTML")
+    };
+
+    let mut page = Page::open(&format!("{}/admin/", api.url));
+    assert_lacks(&page.wait_for("Sign in"), "Waiters");
+    page.fill("token", api.token.as_ref().unwrap());
+    page.click("Sign in");
+    page.wait_for("needs the claim longhold.admin");
+    page.fill("token", &format!(" Bearer {} ", admin_token(&gateway)));
+    page.click("Sign in");
+    page.wait_for("Waiters\n1\n");
+
+    page.click("State");
+    assert_contains(&page.wait_for("<b>key"), "<i>value");
+    assert_eq!(markup_in(&mut page), json!(null));
+
+    page.click("Events");
+    page.wait_for("state.put");
+    page.fill("events-channel", "a/b");
+    page.click("Show");
+    page.wait_for(r#""a/b""#);
+    page.fill("events-channel", "<*");
+    page.click("Show");
+    assert_lacks(&page.wait_for(data), "state.put");
+    assert_eq!(markup_in(&mut page), json!(null));
+
+    page.evaluate("document.querySelector('#events-items .link:last-child').click()");
+    page.wait_for("It is in the log");
+    let user = gateway.api_with_token(&["--sub", "<b>eve", "--subscribe", "tickets"]);
+    page.fill("inspect-token", user.token.as_ref().unwrap());
+    page.fill("inspect-cursor", &before);
+    page.evaluate("document.getElementById('inspect-form').requestSubmit()");
+    assert_contains(&page.wait_for("Look at the grant"), r#"It names "<b>eve""#);
+    assert_eq!(markup_in(&mut page), json!(null));
+
+    page.go_to(&format!("{}/admin", api.url));
+    page.wait_for("Tenant default");
+    drop(gateway);
+    page.wait_for("out of date");
+}
+
+#[test]
+fn the_private_address_shows_figures_at_once_and_wants_a_token_for_events() {
+    let gateway = Setup::new().set("admin.listen", ANY_PORT).start();
+    let greeting = gateway.process.stdout();
+    let url = greeting.split_whitespace().find_map(|word| word.strip_suffix("/metrics")).unwrap();
+    gateway.api.publish("c", r#""private""#);
+
+    let mut page = Page::open(&format!("{url}/admin"));
+    page.wait_for("1 kept");
+    page.click("Events");
+    assert_lacks(&page.wait_for("Sign in"), "private");
+    page.fill("token", admin_token(&gateway));
+    page.click("Sign in");
+    page.wait_for("private");
+}

@@ -1,0 +1,69 @@
+# promtool test rules deploy/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: each alert fires for a gateway in trouble
+    interval: 1m
+    input_series:
+      - { series: 'longhold_polls_total{reason="unexpected_close",detail="likely_intermediate_proxy"}', values: 0+40x30 }
+      - { series: 'longhold_polls_total{reason="unexpected_close",detail="likely_client"}', values: 0+20x30 }
+      - { series: 'longhold_polls_total{reason="server_timeout"}', values: 0+40x30 }
+      - { series: 'longhold_polls_total{reason="cursor_expired"}', values: 0+25x30 }
+      - { series: 'longhold_sheds_total{limit="waiters"}', values: 0+1x30 }
+      - { series: 'longhold_delivery_latency_seconds_bucket{le="0.5"}', values: 0+90x30 }
+      - { series: 'longhold_delivery_latency_seconds_bucket{le="1.0"}', values: 0+100x30 }
+      - { series: 'longhold_delivery_latency_seconds_bucket{le="+Inf"}', values: 0+100x30 }
+      - { series: longhold_occupancy_ratio, values: 0.9x30 }
+      - { series: longhold_store_errors_total, values: 0+5x30 }
+      - { series: longhold_breaker_state, values: 2x30 }
+      - { series: longhold_cpu_ratio, values: 0.9x30 }
+      - { series: longhold_memory_ratio, values: 0.9x30 }
+      - { series: longhold_draining, values: 1x30 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: LongholdHoldsClosedEarly
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: 40% of holds are closed early
+              action: Open /admin, which tells a timer from people leaving pages, or run `longhold doctor`.
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="LongholdHoldsClosedEarly"}', value: 1 }
+          - { labels: '{alertname="LongholdClientTimeoutsTooShort"}', value: 1 }
+          - { labels: '{alertname="LongholdNearlyFull"}', value: 1 }
+          - { labels: '{alertname="LongholdShedding"}', value: 1 }
+          - { labels: '{alertname="LongholdStoreFailing"}', value: 1 }
+          - { labels: '{alertname="LongholdDeliverySlow"}', value: 1 }
+          - { labels: '{alertname="LongholdStrained"}', value: 1 }
+          - { labels: '{alertname="LongholdCursorsExpiring"}', value: 1 }
+          - { labels: '{alertname="LongholdStuckDraining"}', value: 1 }
+
+  - name: none fires for people leaving pages, a user's many tabs, a brief fault or a restart
+    interval: 1m
+    input_series:
+      - { series: 'longhold_polls_total{reason="unexpected_close",detail="likely_intermediate_proxy"}', values: 0+200x30 }
+      - { series: 'longhold_polls_total{reason="unexpected_close",detail="likely_client"}', values: 0+20x30 }
+      - { series: 'longhold_polls_total{reason="server_timeout"}', values: 0+780x30 }
+      - { series: 'longhold_polls_total{reason="cursor_expired"}', values: 0+5x30 }
+      - { series: 'longhold_sheds_total{limit="user_waiters"}', values: 0+9x30 }
+      - { series: 'longhold_delivery_latency_seconds_bucket{le="0.5"}', values: 0+999x30 }
+      - { series: 'longhold_delivery_latency_seconds_bucket{le="+Inf"}', values: 0+1000x30 }
+      - { series: longhold_occupancy_ratio, values: 0.7x30 }
+      - { series: longhold_store_errors_total, values: 0x10 3x20 }
+      - { series: longhold_breaker_state, values: 0x30 }
+      - { series: longhold_cpu_ratio, values: 0.2x10 1x3 0.2x15 }
+      - { series: longhold_draining, values: 0x10 1 0x19 }
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[30m])
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a few closes on a quiet gateway are no alert
+    interval: 1m
+    input_series:
+      - { series: 'longhold_polls_total{reason="unexpected_close",detail="likely_intermediate_proxy"}', values: 0+1x30 }
+    alert_rule_test:
+      - { eval_time: 30m, alertname: LongholdHoldsClosedEarly, exp_alerts: [] }
