@@ -35,8 +35,8 @@ function advice(finding) {
     element("div", element("dt", name), element("dd", ...prose(text)));
   return element(
     "dl.advice",
-    part("Cause", finding.cause + suspects(finding)),
-    part("Next step", finding.next_step),
+    part("Cause", finding.cause),
+    part("Next step", finding.next_step + suspects(finding)),
     part("Fix", finding.fix),
   );
 }

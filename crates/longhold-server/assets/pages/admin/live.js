@@ -55,9 +55,9 @@ export function showLive(figures) {
     tile("Polls a second", latest(polls), `${closes}, ${sheds}`, polls),
     tile("Events a second", latest(published), `${count(log.events)} kept`, published),
     tile(
-      "Delivery latency, p99",
+      "Delivery, p99",
       latency.count ? duration(latency.p99_ms) : "–",
-      latency.count ? `p50 ${duration(latency.p50_ms)}` : "no deliveries yet",
+      latency.count ? `p50 ${duration(latency.p50_ms)}, from commit` : "no deliveries yet",
       history.map((reading) => reading.latency.p99_ms),
     ),
   ]);

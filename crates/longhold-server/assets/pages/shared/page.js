@@ -41,9 +41,10 @@ export function update(parent, children) {
   while (parent.children.length > children.length) parent.lastElementChild?.remove();
 }
 
-/** Sets what is between backticks as code. @param {string} text */
+/** Sets what is between backticks as code, unless it is a user's, in quotes. @param {string} text */
 export function prose(text) {
-  return text.split("`").map((part, index) => (index % 2 ? element("code", part) : part));
+  const parts = text.split(/("(?:\\.|[^"\\])*"|`[^`]*`)/);
+  return parts.map((part) => (/^`.*`$/.test(part) ? element("code", part.slice(1, -1)) : part));
 }
 
 /** @param {number} ms */

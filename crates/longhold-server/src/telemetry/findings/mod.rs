@@ -53,6 +53,11 @@ impl Sample {
         self.agent.as_deref().is_some_and(|agent| agent.starts_with("Mozilla/"))
     }
 
+    /// A poll that asked for no hold takes as long as the store does.
+    fn is_late(&self) -> bool {
+        self.hold_ms > 0 && self.took_ms > self.hold_ms + OVERRUN_MS
+    }
+
     /// Within 3% of it, or 100 ms.
     fn is_near_its_end(&self) -> bool {
         self.took_ms + (self.hold_ms / 32).max(100) >= self.hold_ms
@@ -79,7 +84,7 @@ pub fn find(samples: &[Sample], viewer: Option<&Tenant>) -> Vec<Finding> {
         findings.push(Finding::new(cause, affected, samples.len(), cluster));
     };
     let mut rest: Vec<_> = samples.iter().collect();
-    let late: Vec<_> = samples.iter().filter(|it| it.took_ms > it.hold_ms + OVERRUN_MS).collect();
+    let late: Vec<_> = samples.iter().filter(|it| it.is_late()).collect();
     if late.len() >= PATTERN_MIN && 20 * late.len() >= samples.len() {
         tell(Cause::Overrun, &late, None);
     }

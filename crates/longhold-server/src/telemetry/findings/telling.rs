@@ -43,8 +43,7 @@ impl Finding {
             (Cause::TimerAtHold, _) => "are closed".into(),
             _ => "are closed at scattered times".into(),
         };
-        let mut evidence =
-            format!("{} of {sampled} sampled holds of about a second or more", affected.len());
+        let mut evidence = format!("{} of {sampled} sampled holds", affected.len());
         if let Some(Cluster { span_ms, .. }) = cluster {
             let (first, last) = (seconds(*span_ms.start()), seconds(*span_ms.end()));
             evidence += &format!(" were closed between {first:.2} s and {last:.2} s");

@@ -5,6 +5,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::driver::Page;
 use crate::support::gateway::{ANY_PORT, Gateway, Setup};
 use crate::support::nginx::{KEEP_ALIVE, Nginx};
@@ -45,9 +47,10 @@ fn a_sound_path_is_cleared() {
 }
 
 #[test]
-fn an_idle_timer_is_found_with_its_layer_and_its_fix() {
+fn an_idle_timer_is_found_through_a_retry_with_its_layer_and_its_fix() {
     let gateway = gateway("55s");
-    let directives = "proxy_read_timeout 2s; proxy_hide_header ETag; proxy_set_header Prefer '';";
+    let directives = "proxy_read_timeout 2s; error_page 504 = /live/v1/probe?$args;
+                      proxy_hide_header ETag; proxy_set_header Prefer '';";
     let nginx = Nginx::in_front_of(&gateway, &format!("{KEEP_ALIVE} {directives}"));
     let report = examine(&nginx.api.url, &gateway, "4");
     assert!((seconds_after(&report, "Problem: Holds are cut at ") - 2.0).abs() <= 0.5, "{report}");
@@ -55,6 +58,7 @@ fn an_idle_timer_is_found_with_its_layer_and_its_fix() {
         "with a 504",
         "The error page is that of nginx. It is an idle timer",
         "proxy_read_timeout 70s;",
+        "A request that timed out is sent 2 times",
         "From requests: prefer. From replies: etag.",
         "Warning: WebSocket upgrades are blocked",
     ] {
@@ -102,6 +106,24 @@ fn a_total_timer_that_leaves_no_sign_is_not_blamed_on_anyone() {
     assert!((seconds_after(&report, "Problem: Holds are cut at ") - 2.0).abs() <= 0.5, "{report}");
     assert_contains(&report, "Nothing shows which layer does it");
     assert_contains(&report, "It is a total timer");
+}
+
+/// Waiting out real silence takes half a minute.
+#[test]
+fn silence_is_bracketed_and_one_outage_is_no_timer() {
+    let gateway = gateway("3s");
+    let mut page = Page::open(&format!("{}/doctor", gateway.api.url));
+    let limits = page.evaluate(
+        r#"import("./doctor/files/doctor/cut.js").then(({ limitOf }) => {
+            const hold = (waitMs, ending, cutMs, delayMs = 0) => ({ waitMs, cutMs, delayMs, exchange: { ending } });
+            return [
+                [hold(20e3, "answered"), hold(40e3, "silence"), hold(60e3, "silence")],
+                [hold(20e3, "answered"), hold(40e3, "silence"), hold(60e3, "answered")],
+                [hold(40e3, "reset", 9000), hold(60e3, "reset", 9000), hold(60e3, "reset", 8200, 800)],
+            ].map(limitOf).map((limit) => limit ? [limit.lowMs, limit.highMs] : null);
+        })"#,
+    );
+    assert_eq!(limits, json!([[20_000, 40_000], null, null]));
 }
 
 /// Closes a connection once a probe on it has gone on for `limit`.

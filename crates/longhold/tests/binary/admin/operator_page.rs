@@ -87,11 +87,11 @@ fn an_admin_signs_in_browses_and_inspects_and_text_stays_text() {
 
     page.evaluate("document.querySelector('#events-items .link:last-child').click()");
     page.wait_for("It is in the log");
-    let user = gateway.api_with_token(&["--sub", "<b>eve", "--subscribe", "tickets"]);
+    let user = gateway.api_with_token(&["--sub", "<b>`eve`", "--subscribe", "tickets"]);
     page.fill("inspect-token", user.token.as_ref().unwrap());
     page.fill("inspect-cursor", &before);
     page.evaluate("document.getElementById('inspect-form').requestSubmit()");
-    assert_contains(&page.wait_for("Look at the grant"), r#"It names "<b>eve""#);
+    assert_contains(&page.wait_for("Look at the grant"), r#"It names "<b>`eve`""#);
     assert_eq!(markup_in(&mut page), json!(null));
 
     page.go_to(&format!("{}/admin", api.url));
