@@ -26,7 +26,7 @@ function suspects({ kind, cut_ms }) {
   const fitting = withDefault(platforms, cut_ms).filter(
     (platform) => kind !== "idle_cut" || platform.timer !== "total",
   );
-  return fitting.length ? ` That time is the default of ${names(fitting)}.` : "";
+  return fitting.length ? ` ${duration(cut_ms)} is the default of ${names(fitting)}.` : "";
 }
 
 /** @param {Finding} finding */

@@ -13,9 +13,12 @@ import { fixesFor } from "./report.js";
 
 /** Two cuts this near are by one timer. */
 const AGREEMENT_MS = 500;
-const SAFE_SHARE = 0.8;
+/** A safe hold is a sixth under the limit, or this much. */
+const ROOM_MS_MAX = 5000;
+/** A limit is measured a little short as often as long. */
+const MEASURING_ERROR_MS = 30;
 /** What a proxy's timeout should have beyond the longest hold. */
-const MARGIN_S = 15;
+const MARGIN_S = 10;
 const ENDINGS = new Map([
   ["truncation", "with a truncated reply"],
   ["silence", "in silence: no reply ever comes"],
@@ -41,6 +44,13 @@ export function limitOf(holds) {
   return lost.length > 1 && lowMs < highMs ? { lowMs, highMs, cuts: lost } : undefined;
 }
 
+/** @param {number} limitMs */
+function safeHold(limitMs) {
+  const holdMs = limitMs - Math.min(limitMs / 6, ROOM_MS_MAX) + MEASURING_ERROR_MS;
+  const stepMs = holdMs < 5000 ? 100 : 1000;
+  return Math.floor(holdMs / stepMs) * stepMs;
+}
+
 /** @param {Ended} beating */
 function isBuffered({ exchange }) {
   const { ending, firstByteMs, tookMs } = exchange;
@@ -58,8 +68,9 @@ function timerOf(beating, limit) {
 function suspectsOf({ platforms, onPath }, { lowMs, cuts }, timer) {
   const pages = cuts.filter((cut) => cut.exchange.ending === "status").map((it) => it.exchange);
   const byPage = platforms.filter((platform) => {
-    const { page, page_needs_header } = platform.fingerprint ?? {};
-    const isIts = (/** @type {string} */ body) => (page ? body.includes(page) : body === page);
+    const { page, page_is_whole, page_needs_header } = platform.fingerprint ?? {};
+    const isIts = (/** @type {string} */ body) =>
+      page !== undefined && (page_is_whole ? body === page : body.includes(page));
     return (
       pages.some((it) => isIts(it.body) && platform.statuses?.includes(it.status ?? 0)) &&
       (!page_needs_header || onPath.includes(platform))
@@ -95,8 +106,7 @@ function cutFinding(contact, limit, beating) {
     lowMs === highMs
       ? `at ${duration(lowMs)}`
       : `between ${duration(lowMs)} and ${duration(highMs)}`;
-  const stepMs = lowMs < 10_000 ? 100 : 1000;
-  const safeMs = Math.round((SAFE_SHARE * lowMs) / stepMs) * stepMs;
+  const safeMs = safeHold(lowMs);
   const severity = max_ms > lowMs ? "error" : max_ms > safeMs ? "warning" : "note";
   const detail = [
     why,

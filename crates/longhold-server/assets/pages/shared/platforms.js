@@ -14,6 +14,7 @@
  * @property {string[]} [reply_headers]
  * @property {string[]} [request_headers]
  * @property {string} [page]
+ * @property {boolean} [page_is_whole]
  * @property {boolean} [page_needs_header]
  */
 

@@ -6,6 +6,8 @@ use serde::Serialize;
 use super::cluster::Cluster;
 use super::{Cause, Sample};
 
+/// A safe hold is a sixth under the limit, or this much.
+const ROOM_MS_MAX: u64 = 5000;
 const DOCTOR: &str = "Run `longhold doctor` on the public URL, from where your users are. It \
                       names the layer that cuts.";
 
@@ -59,7 +61,7 @@ fn words(cause: Cause, affected: &[&Sample], cut_ms: Option<u64>) -> Words {
     let longest_ms = affected.iter().map(|it| it.hold_ms).max().unwrap_or(0);
     let raise = format!("to {} s or more", longest_ms.div_ceil(1000) + 15);
     let shorten = cut_ms.map_or(String::new(), |ms| {
-        let safe = short(ms * 4 / 5);
+        let safe = short(ms - (ms / 6).min(ROOM_MS_MAX));
         format!(" If you cannot, set `hold.base = \"{safe}s\"` and `hold.max = \"{safe}s\"` here.")
     });
     match cause {

@@ -85,7 +85,7 @@ fn a_timer_is_named_with_its_share_and_a_hold_that_would_pass() {
     assert_eq!(finding.title, "38% of holds are cut at 30.0 s");
     assert!(finding.evidence.starts_with("380 of 1000 "), "{finding:?}");
     assert!(finding.fix.contains("to 70 s or more"), "{finding:?}");
-    assert!(finding.fix.contains(r#"hold.max = "24s""#), "{finding:?}");
+    assert!(finding.fix.contains(r#"hold.max = "25s""#), "{finding:?}");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn an_idle_timer_is_found_through_a_retry_with_its_layer_and_its_fix() {
     for part in [
         "with a 504",
         "The error page is that of nginx. It is an idle timer",
-        "proxy_read_timeout 70s;",
+        "proxy_read_timeout 65s;",
         "A request that timed out is sent 2 times",
         "From requests: prefer. From replies: etag.",
         "Warning: WebSocket upgrades are blocked",
