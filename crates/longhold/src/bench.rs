@@ -1,6 +1,33 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `longhold bench`
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use std::io::Write;
+
+use anyhow::anyhow;
+use longhold_bench::{Options, measure};
+
+use crate::block_on;
+use crate::options::Local;
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --url it starts a gateway of its own, with default settings. It \
+                        exits with 1 if any delivery was lost, repeated, out of order or wrong.")]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten, next_help_heading = "Where the secret for --url is")]
+    local: Local,
+}
+
+pub fn run(Args { options, local }: Args) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        options.has_url() || local.data.is_none(),
+        "--data names the folder of the gateway at --url; to choose a disk, use --folder"
+    );
+    let as_json = options.json;
+    let settings = options.has_url().then(|| local.settings()).transpose()?;
+    let report = block_on(measure(options, settings))?;
+    let text = if as_json { serde_json::to_string_pretty(&report)? + "\n" } else { report.table() };
+    // The exit code is the verdict, even if nobody reads the rest.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    report.failure().map_or(Ok(()), |failure| Err(anyhow!(failure)))
 }

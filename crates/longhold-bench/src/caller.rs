@@ -1,0 +1,68 @@
+//! A connection for all that is no poll, over HTTP/1.1 as a back end would use.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use http::HeaderValue;
+use http::header::AUTHORIZATION;
+use tokio::time::timeout;
+
+use crate::dialect::{Refusal, program_headers};
+use crate::net::{Endpoint, Link, Reply, Request};
+use crate::options::Options;
+
+pub struct Caller {
+    link: Link,
+    pub request: Request,
+    buffer: Vec<u8>,
+    patience: Duration,
+}
+
+impl Caller {
+    pub fn new(
+        endpoint: &Rc<Endpoint>,
+        token: &Option<HeaderValue>,
+        options: &Options,
+    ) -> anyhow::Result<Self> {
+        let request = Request {
+            target: String::new(),
+            shared: program_headers()?,
+            own: token.iter().map(|token| (AUTHORIZATION, token.clone())).collect(),
+            body: String::new(),
+        };
+        let (link, patience) = (Link::http1(endpoint), options.patience);
+        Ok(Self { link, request, buffer: Vec::new(), patience })
+    }
+
+    /// Returns the body of a successful reply.
+    pub async fn send(&mut self) -> anyhow::Result<&[u8]> {
+        self.buffer.clear();
+        let reply = within(self.patience, self.link.send(&self.request, &mut self.buffer)).await?;
+        let body = &self.buffer[reply.body];
+        ensure!((200..300).contains(&reply.status), Refusal::new(reply.status, body));
+        Ok(body)
+    }
+
+    pub async fn get(&mut self, target: &str) -> anyhow::Result<&[u8]> {
+        target.clone_into(&mut self.request.target);
+        self.request.body.clear();
+        self.send().await
+    }
+
+    /// The cursor at the head of longhold's log.
+    pub async fn head(&mut self) -> anyhow::Result<String> {
+        let reply: serde_json::Value =
+            serde_json::from_slice(self.get("/v1/cursor").await?).unwrap_or_default();
+        let cursor = reply["cursor"].as_str().map(String::from);
+        cursor.context("/v1/cursor gave no cursor; check that --url leads to a gateway")
+    }
+}
+
+pub async fn within(
+    patience: Duration,
+    exchange: impl Future<Output = anyhow::Result<Reply>>,
+) -> anyhow::Result<Reply> {
+    let late = |_| anyhow!("no reply came in {patience:?}; ask for less load, or raise --patience");
+    timeout(patience, exchange).await.map_err(late)?
+}

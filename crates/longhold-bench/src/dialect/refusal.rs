@@ -1,0 +1,52 @@
+//! A reply that is no success.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::Value;
+
+const EXCERPT_CHARS: usize = 300;
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u16,
+    pub retry_after: Duration,
+    code: String,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(status: u16, body: &[u8]) -> Self {
+        let error: Value = serde_json::from_slice(body).unwrap_or_default();
+        let text = String::from_utf8_lossy(body);
+        // It goes to a terminal.
+        let printable =
+            |text: &str| text.chars().filter(|it| !it.is_control()).take(EXCERPT_CHARS).collect();
+        Self {
+            status,
+            retry_after: Duration::from_millis(error["retry_after_ms"].as_u64().unwrap_or(0)),
+            code: error["error"].as_str().unwrap_or_default().into(),
+            message: printable(error["message"].as_str().unwrap_or(&text)),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let remedy = match self.code.as_str() {
+            "unauthorized" | "token_expired" | "token_revoked" => {
+                "pass a valid --token, or point --data or --config at the gateway's own"
+            }
+            "forbidden" => "the token must read and publish all that begins with --prefix",
+            "too_many_waiters" => "use fewer waiters or --token-each, or raise that limit",
+            "overloaded" | "rate_limited" => "ask for less load, or raise that limit",
+            "too_large" => "lower --event-bytes, or raise that limit",
+            "cursor_expired" => "the run's events must all be kept, so raise retention.bytes",
+            "" | "not_found" => "check that --url leads to a gateway",
+            _ => "see the gateway's log",
+        };
+        write!(out, "the server answered {} ({}); {remedy}", self.status, self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,145 @@
+//! This same program, serving on a free port from a temporary folder.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use longhold_server::Settings;
+use tempfile::TempDir;
+use url::Url;
+
+use crate::options::Own;
+
+const START_TIME_MAX: Duration = Duration::from_secs(60);
+const LOG_LINES_SHOWN: usize = 5;
+
+pub struct Gateway {
+    process: Option<Child>,
+    changes: Vec<(String, String)>,
+    pub settings: Settings,
+    folder: TempDir,
+}
+
+impl Gateway {
+    pub fn prepare(own: &Own) -> anyhow::Result<Self> {
+        let parent = own.folder.clone().unwrap_or_else(std::env::temp_dir);
+        let folder = TempDir::with_prefix_in("longhold-bench-", &parent).with_context(|| {
+            format!("cannot make a folder in {}; name another with --folder", parent.display())
+        })?;
+        let path = |name| folder.path().join(name).display().to_string();
+        let mut changes = own.set.clone();
+        changes.extend(own.store.clone().map(|kind| ("store.kind".into(), kind)));
+        // These come last, so that no --set can aim the run at real data or open it to a network.
+        changes.push(("server.listen".into(), "127.0.0.1:0".into()));
+        changes.push(("store.data".into(), path("data")));
+        if own.tls {
+            let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+            fs::write(path("tls.pem"), made.cert.pem() + &made.signing_key.serialize_pem())?;
+            changes.extend(["tls.certificate", "tls.key"].map(|key| (key.into(), path("tls.pem"))));
+        }
+        let mut settings = Settings::default();
+        for (key, value) in &changes {
+            settings.set(key, value)?;
+        }
+        Ok(Self { process: None, changes, settings, folder })
+    }
+
+    /// Returns its address and its process's id.
+    pub async fn start(&mut self) -> anyhow::Result<(Url, u32)> {
+        let mut command = Command::new(std::env::current_exe()?);
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().starts_with("LONGHOLD_") {
+                command.env_remove(name);
+            }
+        }
+        for (key, value) in &self.changes {
+            command.env(format!("LONGHOLD_{}", key.replace('.', "_").to_uppercase()), value);
+        }
+        command.arg("serve").stdin(Stdio::null()).stdout(Stdio::piped());
+        let process = command.stderr(File::create(self.log())?).spawn()?;
+        let process = self.process.insert(process);
+        let (id, output) = (process.id(), process.stdout.take());
+        let greeting = tokio::task::spawn_blocking(|| BufReader::new(output?).lines().next()?.ok());
+        let greeting = tokio::time::timeout(START_TIME_MAX, greeting).await;
+        let greeting = greeting.ok().and_then(Result::ok).flatten().unwrap_or_default();
+        match greeting.rsplit(' ').next().map(Url::parse) {
+            Some(Ok(url)) => Ok((url, id)),
+            _ => bail!("the gateway did not start: {}", self.last_words()),
+        }
+    }
+
+    /// Starts it again with none of its files in memory. Returns the new address and id.
+    pub async fn restart_cold(&mut self) -> anyhow::Result<(SocketAddr, u32)> {
+        self.stop();
+        for entry in fs::read_dir(self.settings.data())? {
+            evict(&entry?.path())?;
+        }
+        let (url, id) = self.start().await?;
+        Ok((url.socket_addrs(|| None)?[0], id))
+    }
+
+    /// What became of it, if it has ended by itself.
+    pub fn obituary(&mut self) -> Option<String> {
+        let status = self.process.as_mut()?.try_wait().ok()??;
+        Some(format!("the gateway ended with {status}: {}", self.last_words()))
+    }
+
+    /// Whether its data folder is on a file system in memory, where a sync costs nothing.
+    pub fn syncs_to_memory(&self) -> bool {
+        self.settings.is_durable()
+            && self.settings.database().is_none()
+            && is_in_memory(self.folder.path())
+    }
+
+    fn last_words(&self) -> String {
+        let log = fs::read_to_string(self.log()).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
+    }
+
+    fn log(&self) -> PathBuf {
+        self.folder.path().join("log")
+    }
+
+    fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            // These fail only if it has ended already.
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn evict(path: &Path) -> anyhow::Result<()> {
+    let file = File::open(path)?;
+    // The kernel keeps pages that it has yet to write.
+    file.sync_all()?;
+    Ok(rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn evict(_: &Path) -> anyhow::Result<()> {
+    bail!("cold needs Linux, to evict files from memory")
+}
+
+#[cfg(target_os = "linux")]
+fn is_in_memory(path: &Path) -> bool {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    rustix::fs::statfs(path).is_ok_and(|system| system.f_type == TMPFS_MAGIC)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_memory(_: &Path) -> bool {
+    false
+}

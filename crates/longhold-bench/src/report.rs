@@ -1,0 +1,168 @@
+//! The results, as a table or as JSON.
+
+use std::fmt::Write;
+
+use indicatif::HumanCount;
+use serde::{Serialize, Serializer};
+
+use crate::ledger::Tally;
+use crate::options::Options;
+use crate::workloads::Workload;
+
+const LABEL_WIDTH: usize = 46;
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Count,
+    Bytes,
+    Microseconds,
+    Milliseconds,
+    Percent,
+}
+
+struct Figure {
+    key: String,
+    label: String,
+    unit: Unit,
+    value: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct Figures(Vec<Figure>);
+
+impl Figures {
+    /// JSON has the `key`, and the table the `label`. `None` is "not measured".
+    pub fn add(&mut self, key: &str, label: &str, unit: Unit, value: impl Into<Option<f64>>) {
+        let value = value.into().filter(|value| value.is_finite());
+        self.0.push(Figure { key: key.into(), label: label.into(), unit, value });
+    }
+
+    pub fn count(&mut self, key: &str, label: &str, count: usize) {
+        self.add(key, label, Unit::Count, count as f64);
+    }
+
+    /// Adds the figures of one part of a workload, under its key and label.
+    pub fn add_part(&mut self, key: &str, label: &str, part: Self) {
+        self.0.extend(part.0.into_iter().map(|figure| Figure {
+            key: format!("{key}_{}", figure.key),
+            label: format!("{label}: {}", figure.label),
+            ..figure
+        }));
+    }
+}
+
+impl Serialize for Figures {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let rounded = |value: f64| (value * 1000.0).round() / 1000.0;
+        serializer.collect_map(self.0.iter().map(|it| (&it.key, it.value.map(rounded))))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub workload: Workload,
+    /// Empty if it failed.
+    pub figures: Figures,
+    pub verified: Tally,
+    pub server_read_from: Option<&'static str>,
+    #[serde(skip)]
+    pub syncs_to_memory: bool,
+    pub error: Option<String>,
+}
+
+/// What was measured.
+#[derive(Serialize)]
+pub struct Report {
+    version: &'static str,
+    cores: Option<usize>,
+    warnings: Vec<&'static str>,
+    workloads: Vec<Outcome>,
+    #[serde(skip)]
+    subject: String,
+}
+
+impl Report {
+    pub(crate) fn new(options: &Options) -> Self {
+        let subject = match &options.remote.url {
+            Some(url) => url.origin().ascii_serialization(),
+            None => "a new gateway for each workload".into(),
+        };
+        let is_slow =
+            cfg!(debug_assertions).then_some("This is a debug build, and many times slower.");
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            cores: std::thread::available_parallelism().ok().map(usize::from),
+            warnings: is_slow.into_iter().collect(),
+            workloads: Vec::new(),
+            subject,
+        }
+    }
+
+    pub(crate) fn add(&mut self, outcome: Outcome) {
+        let unread = match outcome.server_read_from {
+            None => {
+                Some("The server's CPU and memory need --pid, or a token that may read /metrics.")
+            }
+            Some("/metrics") => {
+                Some("The server's CPU time needs --pid: its metrics have only a share.")
+            }
+            Some(_) => None,
+        };
+        let unsynced = "The data folder is in memory, so nothing reached a disk. Use --folder.";
+        for warning in unread.into_iter().chain(outcome.syncs_to_memory.then_some(unsynced)) {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.workloads.push(outcome);
+    }
+
+    /// Why a workload failed, if one did.
+    pub fn failure(&self) -> Option<String> {
+        let failure = |it: &Outcome| Some(format!("{}: {}", it.workload, it.error.as_ref()?));
+        self.workloads.iter().find_map(failure)
+    }
+
+    /// For a person.
+    pub fn table(&self) -> String {
+        let mut text = format!("longhold bench {}, against {}\n", self.version, self.subject);
+        for Outcome { workload, figures, verified, error, .. } in &self.workloads {
+            let _ = writeln!(text, "\n{workload}");
+            for Figure { label, unit, value, .. } in &figures.0 {
+                let value = value.map_or("not measured".into(), |value| show(value, *unit));
+                let _ = writeln!(text, "  {label:LABEL_WIDTH$}{value:>14}");
+            }
+            let delivered = HumanCount(verified.delivered);
+            let _ = match verified.faults() {
+                Some(faults) => writeln!(text, "  FAILED after {delivered} deliveries: {faults}"),
+                None if error.is_some() => writeln!(text, "  FAILED after {delivered} deliveries"),
+                None => writeln!(
+                    text,
+                    "  {:LABEL_WIDTH$}{:>14}",
+                    "deliveries, all verified",
+                    delivered.to_string()
+                ),
+            };
+        }
+        self.warnings.iter().fold(text, |text, warning| format!("{text}\n{warning}\n"))
+    }
+}
+
+fn show(value: f64, unit: Unit) -> String {
+    let (value, symbol) = match unit {
+        Unit::Count => (value, ""),
+        Unit::Bytes if value >= 1e6 => (value / 1e6, " MB"),
+        Unit::Bytes => (value.round(), " B"),
+        Unit::Microseconds => (value, " µs"),
+        Unit::Milliseconds => (value, " ms"),
+        Unit::Percent => (value, "%"),
+    };
+    let (sign, size) = (if value < 0.0 { "-" } else { "" }, value.abs());
+    match size {
+        _ if size >= 100.0 || size.fract() == 0.0 => {
+            format!("{sign}{}{symbol}", HumanCount(size.round() as u64))
+        }
+        10.0.. => format!("{value:.1}{symbol}"),
+        _ => format!("{value:.2}{symbol}"),
+    }
+}

@@ -1,0 +1,82 @@
+//! The run's credentials, as values of `Authorization`.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, ensure};
+use http::HeaderValue;
+use longhold_protocol::{Claims, Tenant};
+use longhold_server::{Settings, Signer};
+
+use crate::options::Options;
+
+/// Beyond the measurement itself. Filling a large log takes a while.
+const SPARE_LIFE: Duration = Duration::from_secs(4 * 3600);
+
+pub struct Tokens {
+    signer: Option<Signer>,
+    tenant: Tenant,
+    expiry: u64,
+    /// Reads and publishes the run's channels. It names no user, so no limit for one applies.
+    pub shared: Option<HeaderValue>,
+    /// May be able to read `/metrics`.
+    pub admin: Option<HeaderValue>,
+}
+
+impl Tokens {
+    /// `settings` lead to the secret, and every channel begins with `stem`.
+    pub fn new(options: &Options, settings: Option<&Settings>, stem: &str) -> anyhow::Result<Self> {
+        let given = options.remote.token.as_deref().map(str::trim);
+        let given = given.filter(|token| options.has_url() && !token.is_empty());
+        let signer = settings.filter(|_| given.is_none()).map(Signer::find).transpose()?.flatten();
+        ensure!(
+            signer.is_some() || !(options.clients.token_each || options.remote.tenant.is_some()),
+            "--token-each and --tenant need the gateway's secret; leave out --token, and point \
+             --data or --config at the gateway's own, or set LONGHOLD_AUTH_SECRET"
+        );
+        let end = SystemTime::now() + options.sizes.duration.unwrap_or_default() * 2 + SPARE_LIFE;
+        let mut tokens = Self {
+            signer,
+            tenant: options.remote.tenant.clone().unwrap_or_default(),
+            expiry: end.duration_since(UNIX_EPOCH)?.as_secs(),
+            shared: None,
+            admin: None,
+        };
+        if let Some(token) = given {
+            tokens.shared = Some(bearer(token)?);
+            tokens.admin = tokens.shared.clone();
+        } else {
+            let (mut shared, mut admin) = (tokens.claims(), tokens.claims());
+            shared.longhold.subscribe = vec![format!("{stem}*").parse()?];
+            shared.longhold.publish = shared.longhold.subscribe.clone();
+            admin.longhold.admin = true;
+            (tokens.shared, tokens.admin) = (tokens.sign(&shared)?, tokens.sign(&admin)?);
+        }
+        Ok(tokens)
+    }
+
+    pub fn for_user(
+        &self,
+        user: String,
+        patterns: &[String],
+    ) -> anyhow::Result<Option<HeaderValue>> {
+        let mut claims = self.claims();
+        claims.sub = Some(user);
+        claims.longhold.subscribe =
+            patterns.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
+        self.sign(&claims)
+    }
+
+    fn claims(&self) -> Claims {
+        let mut claims = Claims::new(self.expiry);
+        claims.longhold.tenant = self.tenant.clone();
+        claims
+    }
+
+    fn sign(&self, claims: &Claims) -> anyhow::Result<Option<HeaderValue>> {
+        self.signer.as_ref().map(|signer| bearer(&signer.sign(claims))).transpose()
+    }
+}
+
+fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
+    format!("Bearer {token}").try_into().context("--token has a character that no token has")
+}
