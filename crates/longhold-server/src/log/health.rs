@@ -75,7 +75,7 @@ impl Health {
     fn judge(&self, error: Option<&StoreError>) {
         self.metrics.store_errors.inc_by(error.is_some().into());
         // These are refused at no cost, and work should resume as soon as they are over.
-        if matches!(error, Some(StoreError::Full | StoreError::Away(_))) {
+        if matches!(error, Some(StoreError::Full | StoreError::Away(_) | StoreError::Backlog)) {
             return;
         }
         let (mut breaker, now, what) = (self.breaker.lock(), Instant::now(), self.what);

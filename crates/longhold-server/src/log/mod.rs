@@ -31,7 +31,7 @@ use crate::store::{
     Append, Change, Interest, Outcome, PageLimit, Query, ReadError, Revocation, Scan, Size, Store,
     StoreError,
 };
-use crate::telemetry::{Metrics, Shed};
+use crate::telemetry::{Complaints, Metrics, Shed};
 
 /// What a job takes of `limits.queue_bytes` besides its events.
 const JOB_BYTES: u64 = 256;
@@ -62,6 +62,16 @@ struct Shared {
     is_cut_off: AtomicBool,
     enforce: Enforce,
     metrics: Arc<Metrics>,
+    complaints: Complaints,
+}
+
+impl Shared {
+    fn complain(&self, what: &str, error: &StoreError) {
+        // The store has reported its own absence.
+        if !matches!(error, StoreError::Away(_)) && self.complaints.is_due() {
+            tracing::error!("{what}: {error}");
+        }
+    }
 }
 
 /// The id of a publish's first event, and the number of events.
@@ -98,6 +108,7 @@ impl Log {
             is_cut_off: false.into(),
             enforce,
             metrics,
+            complaints: Complaints::default(),
         });
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(Writer::new(Arc::clone(&shared), settings, clock).run(queue));
@@ -138,6 +149,8 @@ impl Log {
         let Shared { store, writes, .. } = &*self.shared;
         let stored = writes.in_time(store.revoke(revocation, cutoff_ms)).await.flatten();
         stored.map_err(|error| {
+            tracing::error!("a revocation was not stored: {error}");
+            let error = public_cause(&error);
             let message = format!(
                 "the revocation is in force, but was not stored ({error}) and would not outlive \
                  a restart; send it again"
@@ -244,6 +257,9 @@ impl Log {
     ) -> Result<T, ReadError> {
         let found = read.await;
         let error = if let Err(ReadError::Store(error)) = &found { Some(error) } else { None };
+        if let Some(error) = error {
+            self.shared.complain("reads are failing", error);
+        }
         self.shared.reads.record(error, 1);
         found
     }
@@ -278,12 +294,25 @@ fn unavailable(error: &StoreError) -> ApiError {
                              so try again later"
             .into(),
         StoreError::Away(_) => return away(),
-        StoreError::Failed(cause) => format!(
-            "the store failed ({cause}); try again, and retry a publish with the same \
-             Idempotency-Key, since it may have been stored"
+        StoreError::Backlog => {
+            let message = "a backlog that was published in SQL comes first; nothing was stored, \
+                           so try again shortly";
+            return retry::later(ErrorCode::Overloaded, message, retry::SOON);
+        }
+        StoreError::Failed(_) | StoreError::Private(_) => format!(
+            "the store failed ({}); try again, and retry a publish with the same \
+             Idempotency-Key, since it may have been stored",
+            public_cause(error)
         ),
     };
     retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
+}
+
+fn public_cause(error: &StoreError) -> String {
+    match error {
+        StoreError::Private(_) | StoreError::Away(_) => "the gateway's log says why".into(),
+        error => error.to_string(),
+    }
 }
 
 fn away() -> ApiError {

@@ -15,7 +15,6 @@ use crate::clock::Clock;
 use crate::hub::Wakeups;
 use crate::state::Write;
 use crate::store::{Change, Commit, Outcome, Retention, Size, StoreError};
-use crate::telemetry::Complaints;
 
 /// A group closes once it has this much, so that no publish waits behind a huge commit.
 const GROUP_EVENTS: usize = 4096;
@@ -29,6 +28,9 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 const TAGGED_WAKES_MAX: usize = 32;
 /// One failed look may be one broken connection.
 const FAILED_LOOKS_TO_CUT_OFF: u32 = 2;
+
+/// How long a request may wait behind what was published in SQL.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(8);
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
@@ -89,20 +91,12 @@ pub struct Writer {
     keep_age: Duration,
     keep_bytes: u64,
     failed_looks: u32,
-    complaints: Complaints,
 }
 
 impl Writer {
     pub(super) fn new(shared: Arc<Shared>, settings: &Settings, clock: Clock) -> Self {
         let (keep_age, keep_bytes) = (settings.retention.age, settings.retention_bytes());
-        Self {
-            shared,
-            clock,
-            keep_age,
-            keep_bytes,
-            failed_looks: 0,
-            complaints: Complaints::default(),
-        }
+        Self { shared, clock, keep_age, keep_bytes, failed_looks: 0 }
     }
 
     /// Runs until told to close, or until the log is dropped.
@@ -164,7 +158,8 @@ impl Writer {
             }
         }
         if !group.refreshers.is_empty() {
-            let done = match self.shared.store.settle().await {
+            let store = Arc::clone(&self.shared.store);
+            let done = match self.behind_backlog(|| store.settle()).await {
                 Ok(false) if self.failed_looks == 0 => Ok(()),
                 Ok(_) => self.follow_store().await,
                 Err(error) => Err(error),
@@ -180,11 +175,15 @@ impl Writer {
         changes: Vec<Change>,
         requests: usize,
     ) -> Result<Vec<Outcome>, StoreError> {
-        let committed = self.shared.store.append(changes, self.clock.now_ms()).await;
+        let (store, clock) = (Arc::clone(&self.shared.store), self.clock.clone());
+        let committed = match store.is_shared() {
+            true => self.behind_backlog(|| store.append(changes.clone(), clock.now_ms())).await,
+            false => store.append(changes, clock.now_ms()).await,
+        };
         self.shared.writes.record(committed.as_ref().err(), requests);
         // If a failed commit went through after all, the next commit or upkeep finds it.
         let Commit { outcomes, records, head, has_company } =
-            committed.inspect_err(|error| self.complain("publishes are failing", error))?;
+            committed.inspect_err(|error| self.shared.complain("publishes are failing", error))?;
         self.shared.metrics.published.inc_by(records.len() as u64);
         let wakeups = {
             let mut live = self.shared.live.lock();
@@ -197,10 +196,26 @@ impl Writer {
         Ok(outcomes)
     }
 
+    /// Repeats a call that a backlog holds up, and delivers each part of that meanwhile.
+    async fn behind_backlog<T, F: Future<Output = Result<T, StoreError>>>(
+        &mut self,
+        call: impl Fn() -> F,
+    ) -> Result<T, StoreError> {
+        let deadline = Instant::now() + BACKLOG_PATIENCE;
+        loop {
+            match call().await {
+                Err(StoreError::Backlog) if Instant::now() < deadline => {
+                    self.follow_store().await?
+                }
+                done => return done,
+            }
+        }
+    }
+
     /// Stalls and removes what is due. Returns whether there may be more.
     async fn lapse(&mut self) -> bool {
         let due = self.shared.store.due(self.clock.now_ms()).await;
-        let due = due.inspect_err(|error| self.complain("timers are failing", error));
+        let due = due.inspect_err(|error| self.shared.complain("timers are failing", error));
         let writes: Vec<_> = due.into_iter().flatten().map(|it| Write::lapse(it).into()).collect();
         !writes.is_empty() && self.commit(writes, 0).await.is_ok()
     }
@@ -210,7 +225,8 @@ impl Writer {
         let retention =
             Retention { now_ms: self.clock.now_ms(), age: self.keep_age, bytes: self.keep_bytes };
         let trimmed = self.shared.store.trim(retention).await;
-        let trimmed = trimmed.inspect_err(|error| self.complain("retention is failing", error));
+        let trimmed =
+            trimmed.inspect_err(|error| self.shared.complain("retention is failing", error));
         // A shared store says when there is something to see.
         if self.shared.store.is_shared() && self.failed_looks == 0 {
             return trimmed.unwrap_or(false);
@@ -245,19 +261,12 @@ impl Writer {
     }
 
     fn note_failed_look(&mut self, error: &StoreError) {
-        self.complain("the store cannot be read", error);
+        self.shared.complain("the store cannot be read", error);
         self.failed_looks = self.failed_looks.saturating_add(1);
         if self.failed_looks == FAILED_LOOKS_TO_CUT_OFF && self.shared.store.is_shared() {
             self.shared.is_cut_off.store(true, Ordering::Relaxed);
             let wakeups = self.shared.live.lock().wake_all();
             wakeups.send();
-        }
-    }
-
-    fn complain(&self, what: &str, error: &StoreError) {
-        // The store has reported its own absence.
-        if !matches!(error, StoreError::Away(_)) && self.complaints.is_due() {
-            tracing::error!("{what}: {error}");
         }
     }
 }

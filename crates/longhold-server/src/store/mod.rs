@@ -235,8 +235,14 @@ pub enum StoreError {
     /// It is known to be out of reach, so the call was not even tried.
     #[error("the database is away: {0}")]
     Away(String),
+    /// Others' events must go first. Some of them have, and nothing else was done.
+    #[error("a backlog that was published in SQL comes first")]
+    Backlog,
     #[error("{0}")]
     Failed(String),
+    /// A failure whose cause is for the log alone, since it may name users, hosts and tables.
+    #[error("{0}")]
+    Private(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

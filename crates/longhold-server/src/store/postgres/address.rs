@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -14,7 +16,9 @@ const SHAPE: &str = "write it like postgres://user:password@host:5432/database";
 
 #[derive(Clone)]
 pub struct Address {
-    pub(super) config: Config,
+    /// One for each host, since the driver would wait for ever on a first that is silent.
+    pub(super) hosts: Vec<Config>,
+    pub(super) last_good: Arc<AtomicUsize>,
     pub(super) security: Security,
 }
 
@@ -46,8 +50,8 @@ impl Address {
         let rest = split_scheme(text).ok_or_else(|| format!("this is not a URL; {SHAPE}"))?;
         let user = rest.rsplit_once('@').map_or("", |(user, _)| user);
         if user.contains(['@', '/', '?', '#']) {
-            return Err("in the URL's user and password, write @ as %40, / as %2F, ? as %3F and \
-                        # as %23; or give the password as postgres.password"
+            return Err("in the URL's user, password and parameters, write @ as %40, / as %2F, \
+                        ? as %3F and # as %23; or give the password as postgres.password"
                 .into());
         }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -71,20 +75,32 @@ impl Address {
         let implied = if security.roots.is_some() { Check::Issuer } else { Check::Nothing };
         security.check = security.check.max(check).max(implied);
 
-        let url = format!("postgres://{place}?{}", others.join("&"));
-        let mut config: Config = url.parse().map_err(|error| malformed(&error))?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(format!("the URL names no host; {SHAPE}, or add ?host=/run/postgresql"));
+        if security.check == Check::Issuer && security.roots.is_none() {
+            return Err("sslmode=verify-ca would accept any public certificate; name your \
+                        issuer with sslrootcert, or use verify-full"
+                .into());
         }
         // Checking a certificate is pointless if the server may decline to show one.
         let must_encrypt = mode == SslMode::Prefer && security.check != Check::Nothing;
-        config.ssl_mode(if must_encrypt { SslMode::Require } else { mode });
-        // A standby would show an older log, and so expire cursors that are good.
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite).application_name(APPLICATION);
-        config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
-        config.keepalives_idle(Duration::from_secs(30));
-        Ok(Self { config, security })
+        let mode = if must_encrypt { SslMode::Require } else { mode };
+
+        let (user, place) = place.split_at(place.find('@').map_or(0, |at| at + 1));
+        let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
+        let url = |host| format!("postgres://{user}{host}/{database}?{}", others.join("&"));
+        let hosts = hosts.split(',').map(|host| config(&url(host), mode));
+        Ok(Self { hosts: hosts.collect::<Result<_, _>>()?, last_good: Arc::default(), security })
     }
+}
+
+fn config(url: &str, mode: SslMode) -> Result<Config, String> {
+    let mut config: Config = url.parse().map_err(|error| malformed(&error))?;
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        return Err(format!("the URL names no host; {SHAPE}, or add ?host=/run/postgresql"));
+    }
+    // A standby would show an older log, and so expire cursors that are good.
+    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    config.ssl_mode(mode).application_name(APPLICATION).keepalives_idle(Duration::from_secs(30));
+    Ok(config)
 }
 
 fn split_scheme(text: &str) -> Option<&str> {
@@ -114,22 +130,16 @@ fn malformed(error: &tokio_postgres::Error) -> String {
 
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let config = &self.config;
-        let mut hosts: Vec<_> = config
-            .get_hosts()
-            .iter()
-            .map(|host| match host {
-                Host::Tcp(name) => name.clone(),
+        let place = |config: &Config| {
+            let host = match config.get_hosts().first() {
+                Some(Host::Tcp(name)) => name.clone(),
                 #[cfg(unix)]
-                Host::Unix(folder) => folder.display().to_string(),
-            })
-            .collect();
-        if hosts.is_empty() {
-            hosts.extend(config.get_hostaddrs().iter().map(ToString::to_string));
-        }
-        for (host, port) in hosts.iter_mut().zip(config.get_ports()) {
-            *host = format!("{host}:{port}");
-        }
+                Some(Host::Unix(folder)) => folder.display().to_string(),
+                None => config.get_hostaddrs()[0].to_string(),
+            };
+            config.get_ports().iter().fold(host, |host, port| format!("{host}:{port}"))
+        };
+        let (hosts, config): (Vec<_>, _) = (self.hosts.iter().map(place).collect(), &self.hosts[0]);
         let user = config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
         let database = config.get_dbname().unwrap_or_default();
         write!(out, "postgres://{user}{}/{database}", hosts.join(","))
@@ -165,11 +175,12 @@ mod tests {
         }
         let address = Address::parse(" PostgreSQL://u:p%40@a:1,b:2/d\r\n").unwrap();
         assert_eq!(address.to_string(), "postgres://u@a:1,b:2/d");
-        assert_eq!(address.config.get_password(), Some(&b"p@"[..]));
+        assert_eq!(address.hosts[1].get_password(), Some(&b"p@"[..]));
     }
 
     #[test]
     fn asking_for_a_check_rules_out_plain_text() {
+        assert!(Address::parse("postgres://h/d?sslmode=verify-ca").is_err());
         for (query, mode, check) in [
             ("", SslMode::Prefer, Check::Nothing),
             ("sslmode=require", SslMode::Require, Check::Nothing),
@@ -178,7 +189,7 @@ mod tests {
             ("sslmode=Verify-Full&sslrootcert=ca.pem", SslMode::Require, Check::IssuerAndName),
         ] {
             let address = Address::parse(&format!("postgres://h/d?{query}")).unwrap();
-            assert_eq!((address.config.get_ssl_mode(), address.security.check), (mode, check));
+            assert_eq!((address.hosts[0].get_ssl_mode(), address.security.check), (mode, check));
         }
     }
 }

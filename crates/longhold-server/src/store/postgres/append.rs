@@ -11,7 +11,7 @@ use super::staging::{self, Batch};
 use super::state::Workspace;
 use crate::store::record::Fields;
 use crate::store::retention::weight;
-use crate::store::{Append, Change, Commit, Outcome, Record, Retention};
+use crate::store::{Append, Change, Commit, Outcome, Record, Retention, StoreError};
 
 pub async fn append(
     session: &Session,
@@ -19,14 +19,12 @@ pub async fn append(
     group: &[Change],
     now_ms: u64,
 ) -> Result<Commit> {
-    loop {
-        let (turn, staged) = Turn::take_and(session, staging::take(session, database)).await?;
-        // The group must not overtake what was committed before it.
-        if staged.is_all() {
-            return commit(turn, database, staged, group, now_ms).await;
-        }
-        commit(turn, database, staged, &[], now_ms).await?;
+    let (turn, staged) = Turn::take_and(session, staging::take(session, database)).await?;
+    if staged.is_all() {
+        return commit(turn, database, staged, group, now_ms).await;
     }
+    // The group must not overtake what was committed before it.
+    commit(turn, database, staged, &[], now_ms).await.and(Err(StoreError::Backlog))
 }
 
 /// Moves one batch, unless another gateway has the turn. Returns whether to look again at once.

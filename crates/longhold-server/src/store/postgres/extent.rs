@@ -10,8 +10,8 @@ use super::session::{Result, Session, damaged, pipeline, signed, unsigned};
 use crate::store::history::Epoch;
 use crate::store::{History, StoreError, random_tag};
 
-/// The advisory lock's key: "longhold" in ASCII.
-pub const LOCK: i64 = 0x6c6f_6e67_686f_6c64;
+/// The log's lock is a row's, since any role at all could take an advisory one.
+pub const LOCK: &str = "SELECT FROM longhold.format FOR UPDATE";
 pub const CHANNEL: &str = "longhold";
 /// A gateway that keeps the others waiting this long has its connection ended.
 pub const STALL_MAX: Duration = Duration::from_secs(3);
@@ -22,9 +22,17 @@ pub const ORIGIN: &str = "(extract(epoch FROM pg_postmaster_start_time()) || ' '
 
 /// A position that was shown must survive a crash, whatever the server's default.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-                     SET LOCAL jit = off; SET LOCAL lock_timeout = '10s';
+                     SET LOCAL jit = off; SET LOCAL lock_timeout = '12s';
+                     SET LOCAL idle_in_transaction_session_timeout = '10s';
                      SELECT set_config('synchronous_commit', 'on', true)
-                     WHERE current_setting('synchronous_commit') = 'off';";
+                     WHERE current_setting('synchronous_commit') IN ('off', 'local');";
+
+/// Selects what [`check_fitness`] reads. A restore makes a table's index after loading its rows.
+pub const FITNESS: &str = "pg_is_in_recovery() AS is_standby, num_nulls(
+    to_regclass('longhold.extent_pkey'), to_regclass('longhold.epochs_pkey'),
+    to_regclass('longhold.events_pkey'), to_regclass('longhold.idempotency_pkey'),
+    to_regclass('longhold.state_pkey'), to_regclass('longhold.state_totals_pkey'),
+    to_regclass('longhold.revocations_pkey'), to_regclass('longhold.staged_pkey')) > 0 AS is_partial";
 
 /// Names one state of the log, even across a restore that reuses revisions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,11 +58,11 @@ impl Extent {
         // Restoring a dump writes the row anew, in another transaction than the one it names.
         let select = format!(
             "SELECT *, origin = {ORIGIN} AND xmin = written_by::xid AS is_original,
-                 pg_is_in_recovery() AS is_standby
+                 {FITNESS}
              FROM longhold.extent ORDER BY revision DESC LIMIT 1"
         );
         let row = session.row(&select, &[]).await?;
-        refuse_standby(&row)?;
+        check_fitness(&row)?;
         Ok(Self {
             mark: Mark::of(&row)?,
             head: unsigned(&row, "head")?,
@@ -85,11 +93,13 @@ impl Mark {
     }
 }
 
-pub fn refuse_standby(row: &Row) -> Result<()> {
-    match row.try_get("is_standby")? {
-        true => Err(StoreError::Failed("the server is a standby; connect to the primary".into())),
-        false => Ok(()),
-    }
+pub fn check_fitness(row: &Row) -> Result<()> {
+    let fault = match (row.try_get("is_standby")?, row.try_get("is_partial")?) {
+        (true, _) => "the server is a standby; connect to the primary",
+        (_, true) => "the schema longhold lacks a primary key; let its restore finish",
+        _ => return Ok(()),
+    };
+    Err(StoreError::Failed(fault.into()))
 }
 
 /// A transaction that holds the lock, and so is the only one changing the log.
@@ -111,17 +121,17 @@ impl<'a> Turn<'a> {
         first: impl Future<Output = Result<T>>,
     ) -> Result<(Self, T)> {
         // The lock is taken in a statement of its own, so that the next sees the last turn's work.
-        let lock = format!("{BEGIN} SELECT pg_advisory_xact_lock({LOCK})");
+        let lock = format!("{BEGIN} {LOCK}");
         let ((), before, first) = pipeline!(session.run(&lock), Extent::read(session), first)?;
         Ok((Self::after(session, before)?, first))
     }
 
     /// `None` if it is another's turn.
     pub async fn try_take(session: &'a Session) -> Result<Option<Self>> {
-        let lock = format!("SELECT pg_try_advisory_xact_lock({LOCK})");
-        let ((), is_taken, before) =
-            pipeline!(session.run(BEGIN), session.row(&lock, &[]), Extent::read(session))?;
-        if !is_taken.try_get::<_, bool>(0)? {
+        let lock = format!("{LOCK} SKIP LOCKED");
+        let ((), locked, before) =
+            pipeline!(session.run(BEGIN), session.rows(&lock, &[]), Extent::read(session))?;
+        if locked.is_empty() {
             return session.run("ROLLBACK").await.map(|()| None);
         }
         Self::after(session, before).map(Some)
@@ -175,13 +185,11 @@ impl<'a> Turn<'a> {
 pub async fn evict_stalled(session: &Session) -> Result<()> {
     let evicted = session
         .rows(
-            "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-             WHERE locktype = 'advisory' AND granted AND objsubid = 1
-                 AND (classid::bigint << 32) | objid::bigint = $1
-                 AND datname = current_database() AND application_name = $2
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity, longhold.format
+             WHERE backend_xid = format.xmax AND application_name = $1
                  AND wait_event_type = 'Client'
-                 AND state_change < clock_timestamp() - $3 * interval '1 second'",
-            &[&LOCK, &APPLICATION, &signed(STALL_MAX.as_secs())],
+                 AND state_change < clock_timestamp() - $2 * interval '1 second'",
+            &[&APPLICATION, &signed(STALL_MAX.as_secs())],
         )
         .await?;
     if !evicted.is_empty() {

@@ -13,6 +13,7 @@ BEGIN
     END IF;
 END $$;
 
+-- Whoever changes the log locks this row first.
 CREATE TABLE longhold.format (version integer PRIMARY KEY);
 INSERT INTO longhold.format VALUES (1);
 
@@ -112,6 +113,8 @@ CREATE TABLE longhold.staged (
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000,
         vacuum_truncate = false);
 CREATE INDEX staged_by_transaction ON longhold.staged (xid);
+CREATE INDEX staged_endings ON longhold.staged (tenant, channel, key, id)
+    WHERE is_final OR data IS NULL;
 
 -- Staged rows that were committed and could not be applied.
 CREATE TABLE longhold.rejected (
@@ -265,6 +268,8 @@ CREATE FUNCTION longhold.put_state(
     ttl double precision DEFAULT NULL, lease double precision DEFAULT NULL,
     final boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+-- A scan of all that is staged would make serializable callers conflict with each other.
+SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
     checked text := longhold.checked_json('the value', value);
@@ -281,20 +286,21 @@ BEGIN
             'longhold: a lease ends by merging in {"status":"stalled"}, '
             'so the value must be an object';
     END IF;
-    SELECT octet_length(s.value) AS bytes, s.is_final AND (s.expires_at_ms IS NULL
-        OR s.expires_at_ms > extract(epoch FROM clock_timestamp()) * 1000) AS is_final
-    INTO present FROM longhold.state AS s
-    WHERE (s.tenant, s.channel, s.key) = (put_state.tenant, put_state.channel, put_state.key);
-    -- A removal that is still staged has set the key free.
+    -- One statement, since a gateway may move a row from the one table to the other at any time.
+    SELECT octet_length(kept.value) AS bytes, coalesce(
+        (SELECT s.is_final FROM longhold.staged AS s
+         WHERE (s.tenant, s.channel, s.key) = (put_state.tenant, put_state.channel, put_state.key)
+             AND (s.is_final OR s.data IS NULL) ORDER BY id DESC LIMIT 1),
+        kept.is_final
+            AND (kept.expires_at_ms <= extract(epoch FROM clock_timestamp()) * 1000) IS NOT TRUE
+    ) AS is_final
+    INTO present FROM (SELECT) AS one LEFT JOIN longhold.state AS kept
+        ON (kept.tenant, kept.channel, kept.key)
+            = (put_state.tenant, put_state.channel, put_state.key);
     IF present.is_final THEN
-        IF NOT EXISTS (
-            SELECT FROM longhold.staged AS s WHERE s.data IS NULL
-                AND (s.tenant, s.channel, s.key) = (put_state.tenant, put_state.channel, put_state.key))
-        THEN
-            RAISE object_not_in_prerequisite_state USING MESSAGE =
-                'longhold: this key was written with final => true, and keeps its value; '
-                'delete it to use it again';
-        END IF;
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'longhold: this key was written with final => true, and keeps its value; '
+            'delete it to use it again';
     END IF;
     growth := octet_length(checked)
         + coalesce(-present.bytes, octet_length(channel) + octet_length(key) + 64);

@@ -75,7 +75,9 @@ pub fn import(settings: &Settings, progress: impl Fn(u64, u64)) -> Result<u64, E
     };
     let (data, mut address) = (&settings.store.data, with_password(address, settings));
     // By this name, it is not taken for a gateway that has stalled.
-    address.config.application_name("longhold import");
+    for host in &mut address.hosts {
+        host.application_name("longhold import");
+    }
     let (source, _folder_lock) = sqlite::open_stopped(data)?;
     let secret = folder::read_secret(data)?.filter(|_| settings.auth.secret.is_none());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

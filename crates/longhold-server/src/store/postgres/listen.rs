@@ -8,10 +8,11 @@ use tokio::time::{sleep, timeout};
 
 use super::Database;
 use super::address::Address;
-use super::extent::CHANNEL;
+use super::extent::{CHANNEL, Extent};
 use super::pool::CALL_TIMEOUT;
 use super::presence::Concern;
 use super::session::{Result, Session, no_answer};
+use crate::store::StoreError;
 
 /// A listener is deaf if it has heard nothing this long after a commit that the tick found.
 const HEARING_TIME: Duration = Duration::from_secs(2);
@@ -24,7 +25,7 @@ pub async fn run(database: Arc<Database>, address: Address, tick: Duration) {
         let heard = Arc::new(AtomicU64::new(0));
         let cause = listen(&database, &address, &heard).await.unwrap_or_else(|it| it.to_string());
         let warning = format!(
-            "notifications from the database do not arrive ({cause}), so other gateways' events \
+            "notifications from the database do not arrive, so other gateways' events \
              come up to {tick:?} late; behind a pooler, set postgres.listen_url"
         );
         if heard.load(Ordering::Relaxed) > 0 {
@@ -33,7 +34,7 @@ pub async fn run(database: Arc<Database>, address: Address, tick: Duration) {
         sleep(RETRY_MIN).await;
         // An outage has its own report, and is no reason to wait longer.
         if database.presence.check().is_ok() {
-            database.presence.warn(Concern::Notifications, warning);
+            database.presence.warn(Concern::Notifications, warning, Some(&cause));
             sleep(pause - RETRY_MIN).await;
             pause = RETRY_MAX.min(pause * 2);
         }
@@ -61,8 +62,12 @@ async fn listen(
     };
     let mut session = Session::open_listening(address, on_notification).await?;
     let start = async {
+        // LISTEN would stick to a connection of the pool, and reach the application's own clients.
+        if is_pooled(&session, address).await? {
+            return Err(StoreError::Failed("a pooler in transaction mode is in the way".into()));
+        }
         session.run(&format!("LISTEN {CHANNEL}")).await?;
-        super::extent::Extent::read(&session).await
+        Extent::read(&session).await
     };
     let start = timeout(CALL_TIMEOUT, start).await.map_err(|_| no_answer(CALL_TIMEOUT))??;
     let deafness = async {
@@ -79,4 +84,18 @@ async fn listen(
         () = session.ended() => "the connection was closed".into(),
         () = deafness => "a commit went unannounced".into(),
     })
+}
+
+/// Whether another client gets our server process, or we get another.
+async fn is_pooled(own: &Session, address: &Address) -> Result<bool> {
+    let process = async |session: &Session| -> Result<i32> {
+        Ok(session.row("SELECT pg_backend_pid()", &[]).await?.try_get(0)?)
+    };
+    let other = Session::open(address).await?;
+    let first = process(own).await?;
+    other.run("BEGIN").await?;
+    let is_pooled = process(&other).await? == first || process(own).await? != first;
+    other.run("ROLLBACK").await?;
+    other.close().await;
+    Ok(is_pooled || process(own).await? != first)
 }

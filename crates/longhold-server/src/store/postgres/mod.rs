@@ -112,7 +112,10 @@ impl PostgresStore {
             let session = Session::open(&at).await?;
             let start = async {
                 schema::prepare(&session, &for_start).await?;
-                Ok((secret::agree(&session, &for_start).await?, Extent::read(&session).await?))
+                let extent = Extent::read(&session).await?;
+                let secret = secret::agree(&session, &for_start).await?;
+                schema::share_limits(&session, &for_start.limits).await?;
+                Ok((secret, extent))
             };
             let started = tokio::time::timeout(4 * CALL_TIMEOUT, start).await;
             session.close().await;
@@ -257,15 +260,20 @@ fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
 
 fn with_password(address: &Address, settings: &Settings) -> Address {
     let mut address = address.clone();
-    if let (None, Some(password)) = (address.config.get_password(), &settings.postgres.password) {
-        address.config.password(&password.0);
+    for host in &mut address.hosts {
+        if let (None, Some(password)) = (host.get_password(), &settings.postgres.password) {
+            host.password(&password.0);
+        }
     }
     address
 }
 
 fn cannot_use(address: &Address, cause: impl std::fmt::Display) -> Error {
     let cause = cause.to_string();
-    let remedy =
-        if cause.contains("; ") { "" } else { "; check the URL, and that the server is up" };
+    let remedy = match &cause {
+        advice if advice.contains("; ") => "",
+        refusal if refusal.contains("password") => "; check the URL's user, and its password",
+        _ => "; check the URL, and that the server is up",
+    };
     Error::Data(format!("cannot use {address}: {cause}{remedy}"))
 }

@@ -62,7 +62,7 @@ impl Pool {
             };
             let done = tokio::select! {
                 done = timeout(CALL_TIMEOUT, attempt) => done.unwrap_or(Err(no_answer(CALL_TIMEOUT))),
-                cause = database.presence.lost() => Err(StoreError::Failed(cause)),
+                cause = database.presence.lost() => Err(StoreError::Private(cause)),
             };
             drop(turn);
             done

@@ -22,6 +22,7 @@ struct State {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
+    Stuck,
     Notifications,
     OldTransaction,
 }
@@ -58,9 +59,10 @@ impl Presence {
         was_away
     }
 
-    pub fn warn(&self, concern: Concern, warning: String) {
+    /// Anyone may read the warning, so what the database said is given apart, for the log.
+    pub fn warn(&self, concern: Concern, warning: String, cause: Option<&str>) {
         if self.warnings.lock().insert(concern, warning.clone()).is_none() {
-            tracing::warn!("{warning}");
+            tracing::warn!(cause, "{warning}");
         }
     }
 

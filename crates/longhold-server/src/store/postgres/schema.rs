@@ -1,12 +1,14 @@
 //! Installing the schema, and checking one that is there.
 
-use super::extent::LOCK;
 use super::session::{Result, Session, signed};
 use crate::Settings;
+use crate::settings::Limits;
 use crate::store::StoreError;
 
 /// Each takes the schema from one format to the next.
 pub const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
+/// The advisory lock for installing: "longhold" in ASCII.
+const LOCK: i64 = 0x6c6f_6e67_686f_6c64;
 const SERVER_VERSION_MIN: i32 = 15_00_00;
 
 /// Leaves the schema in the current format, or says what the operator must do.
@@ -27,7 +29,11 @@ pub async fn prepare(session: &Session, settings: &Settings) -> Result<()> {
             |cause| StoreError::Failed(format!("cannot install the schema: {cause}; {remedy}"));
         install(session).await.map_err(cannot)?;
     }
-    let limits = &settings.limits;
+    Ok(())
+}
+
+/// For the SQL functions to apply.
+pub async fn share_limits(session: &Session, limits: &Limits) -> Result<()> {
     let [event_bytes, keys, bytes] =
         [limits.event_bytes, limits.state_keys, limits.state_bytes].map(signed);
     let update =

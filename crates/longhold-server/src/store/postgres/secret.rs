@@ -1,5 +1,10 @@
 //! Making the gateways of a cluster agree on a signing secret.
 
+use std::pin::pin;
+
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::types::Type;
+
 use super::session::{Result, Session};
 use crate::settings::Secret;
 use crate::store::StoreError;
@@ -16,7 +21,10 @@ pub async fn agree(session: &Session, settings: &Settings) -> Result<Option<Secr
     let data = &settings.store.data;
     let local = folder::read_secret(data).map_err(refusal)?;
     let offer = local.clone().map_or_else(|| Secret::random().map_err(refusal), Ok)?;
-    let Some(shared) = offer_generated(session, &offer).await? else {
+    session.run("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+    let shared = offer_generated(session, &offer).await?;
+    session.run("COMMIT").await?;
+    let Some(shared) = shared else {
         return Err(refusal(
             "the other gateways have auth.secret, and this one would sign with another; give it \
              the same auth.secret, or go back to a generated one with DELETE FROM longhold.secret",
@@ -41,12 +49,18 @@ pub async fn agree(session: &Session, settings: &Settings) -> Result<Option<Secr
     Ok(Some(shared))
 }
 
-/// Returns the cluster's generated secret, which is `offer` if it had none.
+/// Returns the cluster's generated secret, which is `offer` if it had none. Needs a transaction.
 pub async fn offer_generated(session: &Session, offer: &Secret) -> Result<Option<Secret>> {
-    let insert = "INSERT INTO longhold.secret (generated) VALUES ($1)
-                  ON CONFLICT (is_the_row) DO UPDATE SET is_the_row = true RETURNING generated";
-    let row = session.row(insert, &[&offer.0.as_str()]).await?;
-    Ok(row.try_get::<_, Option<String>>(0)?.map(Secret))
+    session.run("LOCK longhold.secret IN EXCLUSIVE MODE").await?;
+    if let Some(row) = session.rows("SELECT generated FROM longhold.secret", &[]).await?.first() {
+        return Ok(row.try_get::<_, Option<String>>(0)?.map(Secret));
+    }
+    // A statement's parameters may end up in the server's log. What is copied does not.
+    let sink = session.client.copy_in("COPY longhold.secret (generated) FROM STDIN BINARY").await?;
+    let mut writer = pin!(BinaryCopyInWriter::new(sink, &[Type::TEXT]));
+    writer.as_mut().write(&[&offer.0]).await?;
+    writer.finish().await?;
+    Ok(Some(offer.clone()))
 }
 
 async fn retire_generated(session: &Session, own: &Secret) -> Result<()> {
@@ -58,12 +72,11 @@ async fn retire_generated(session: &Session, own: &Secret) -> Result<()> {
              auth.secret; give the others the same, since they refuse its tokens"
         );
     }
-    session
-        .run(
-            "INSERT INTO longhold.secret DEFAULT VALUES
-              ON CONFLICT (is_the_row) DO UPDATE SET generated = NULL",
-        )
-        .await
+    let retire = "BEGIN ISOLATION LEVEL READ COMMITTED;
+                  INSERT INTO longhold.secret DEFAULT VALUES
+                  ON CONFLICT (is_the_row) DO UPDATE SET generated = NULL;
+                  COMMIT";
+    session.run(retire).await
 }
 
 fn refusal(message: impl std::fmt::Display) -> StoreError {

@@ -5,11 +5,13 @@
 
 use std::future::poll_fn;
 use std::str::FromStr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use longhold_protocol::InvalidValue;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::tls::TlsStream;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Row};
+use tokio_postgres::{AsyncMessage, Client, Connection, Row, Socket};
 
 use super::address::{Address, CONNECT_TIMEOUT};
 use super::tls;
@@ -66,13 +68,7 @@ impl Session {
         address: &Address,
         heard: impl Fn(&str) + Send + 'static,
     ) -> Result<Self> {
-        let config = &address.config;
-        let tls = tls::connector(&address.security).map_err(StoreError::Failed)?;
-        // The driver's own timeout ends with the TCP handshake.
-        let each = *config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
-        let patience = each.saturating_mul(config.get_hosts().len() as u32 + 1);
-        let connecting = tokio::time::timeout(patience, config.connect(tls)).await;
-        let (client, mut connection) = connecting.map_err(|_| no_answer(patience))??;
+        let (client, mut connection) = connect(address).await?;
         let driver = Task::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|task| connection.poll_message(task)).await {
                 if let AsyncMessage::Notification(notification) = message {
@@ -115,6 +111,29 @@ impl Session {
     }
 }
 
+/// Tries each host in turn, beginning with the one that worked last.
+async fn connect(
+    address: &Address,
+) -> Result<(Client, Connection<Socket, impl TlsStream + use<>>)> {
+    let tls = tls::connector(&address.security).map_err(StoreError::Private)?;
+    let (first, count) = (address.last_good.load(Relaxed), address.hosts.len());
+    let mut causes = Vec::new();
+    for index in (first..count).chain(0..first) {
+        let host = &address.hosts[index];
+        // The driver's own timeout ends with the TCP handshake.
+        let patience = *host.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        match tokio::time::timeout(patience, host.connect(tls.clone())).await {
+            Ok(Ok(connected)) => {
+                address.last_good.store(index, Relaxed);
+                return Ok(connected);
+            }
+            Ok(Err(error)) => causes.push(StoreError::from(error).to_string()),
+            Err(_) => causes.push(no_answer(patience).to_string()),
+        }
+    }
+    Err(StoreError::Private(causes.join(", and ")))
+}
+
 /// No count or time is negative, and none that is past the largest needs telling apart.
 pub fn signed(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
@@ -141,9 +160,9 @@ impl From<tokio_postgres::Error> for StoreError {
         // The detail is left out, since it may quote a row.
         match (error.as_db_error(), std::error::Error::source(&error)) {
             (Some(refusal), _) if refusal.code() == &SqlState::DISK_FULL => Self::Full,
-            (Some(refusal), _) => Self::Failed(refusal.message().into()),
-            (None, Some(cause)) => Self::Failed(format!("{error}: {cause}")),
-            (None, None) => Self::Failed(error.to_string()),
+            (Some(refusal), _) => Self::Private(refusal.message().into()),
+            (None, Some(cause)) => Self::Private(format!("{error}: {cause}")),
+            (None, None) => Self::Private(error.to_string()),
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::state::{self, Action, Name, Quota, Terms, Totals, Write};
 use crate::store::{Append, Change, Outcome};
 
 const BATCH_ROWS: usize = 2048;
+/// Of the rows, and of the values that they replace.
 const BATCH_BYTES: usize = 4 << 20;
 /// A restore or a crash can bring rows with old transaction ids, so now and then all are scanned.
 const FULL_SCAN_INTERVAL: Duration = Duration::from_secs(10);
@@ -80,8 +81,11 @@ pub async fn take(session: &Session, database: &Database) -> Result<Batch> {
          sized AS (
              SELECT place, sum(bytes) OVER (ORDER BY wanted) - bytes AS bytes_before
              FROM found, unnest(ids) AS wanted, LATERAL (
-                 SELECT ctid AS place, coalesce(octet_length(data), 0) AS bytes
-                 FROM longhold.staged WHERE id = wanted OFFSET 0) AS each),
+                 SELECT ctid AS place, coalesce(octet_length(data), 0) + coalesce((
+                     SELECT octet_length(value) FROM longhold.state AS old
+                     WHERE (old.tenant, old.channel, old.key) = (new.tenant, new.channel, new.key)
+                 ), 0) AS bytes
+                 FROM longhold.staged AS new WHERE id = wanted OFFSET 0) AS each),
          taken AS (
              DELETE FROM longhold.staged
              WHERE ctid = ANY (ARRAY(SELECT place FROM sized WHERE bytes_before < $3))

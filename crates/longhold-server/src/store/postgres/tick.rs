@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::extent::{Mark, STALL_MAX, evict_stalled, refuse_standby};
+use super::extent::{FITNESS, Mark, STALL_MAX, check_fitness, evict_stalled};
 use super::pool::CALL_TIMEOUT;
 use super::presence::Concern;
 use super::session::{Result, Session, no_answer};
@@ -22,6 +22,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// How long the tick stays quick after it has found something.
 const BUSY_FOR: Duration = Duration::from_secs(2);
 const STALL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Staged rows that wait this long while the log stands still are reported.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 const VACUUM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// In transactions begun since.
 const OLD_TRANSACTION_AGE: i64 = 100_000;
@@ -33,14 +35,14 @@ pub struct Pulse {
 
 pub async fn pulse(session: &Session, database: &Database) -> Result<Pulse> {
     let select = format!(
-        "SELECT revision, tag, pg_is_in_recovery() AS is_standby, {} FROM (
+        "SELECT revision, tag, {FITNESS}, {} FROM (
              SELECT revision, tag FROM longhold.extent ORDER BY revision DESC LIMIT 1) AS extent",
         Search::columns(1)
     );
     let search = Search::begin(database);
     let (snapshot, origin) = search.params();
     let row = session.row(&select, &[&snapshot, &origin]).await?;
-    refuse_standby(&row)?;
+    check_fitness(&row)?;
     let has_staged = !row.try_get::<_, Vec<i64>>("ids")?.is_empty();
     if !has_staged {
         *database.horizon.lock() = Some(search.horizon(&row)?);
@@ -53,6 +55,7 @@ pub struct Ticker {
     settings: Postgres,
     busy_until: Instant,
     mark: Mark,
+    last_progress: Instant,
     next_stall_check: Instant,
     next_vacuum_check: Instant,
     complaints: Complaints,
@@ -66,6 +69,7 @@ impl Ticker {
             settings,
             busy_until: now,
             mark,
+            last_progress: now,
             next_stall_check: now,
             next_vacuum_check: now,
             complaints,
@@ -116,6 +120,14 @@ impl Ticker {
         if database.presence.set_present() | !database.has_seen(mark) {
             database.news.notify_one();
         }
+        if mark != self.mark || !has_staged {
+            self.last_progress = now;
+            database.presence.withdraw(Concern::Stuck);
+        } else if now >= self.last_progress + STUCK_AFTER.max(2 * self.settings.idle_tick) {
+            let warning = "events that were published in SQL are waiting, and not being delivered; \
+                           look in the log for an error, or end whatever locks longhold.format";
+            database.presence.warn(Concern::Stuck, warning.into(), None);
+        }
         if mark != self.mark {
             (self.mark, self.next_stall_check) = (mark, now + STALL_MAX);
             database.ticked.send_replace(mark.revision);
@@ -149,7 +161,7 @@ async fn report_old_transaction(session: &Session, database: &Database) -> Resul
                 "the transaction of PostgreSQL process {pid} has been open for {age} others, \
                  and the tables grow until vacuum can pass it; end it"
             );
-            database.presence.warn(Concern::OldTransaction, warning);
+            database.presence.warn(Concern::OldTransaction, warning, None);
         }
     }
     Ok(())

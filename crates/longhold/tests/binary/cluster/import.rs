@@ -46,7 +46,9 @@ fn a_sqlite_log_moves_with_its_cursors_state_keys_revocations_and_secret() {
     import(&old).fails(1, "another gateway is running");
     old.kill();
     import(&old).fails(0, "Copied");
+    server.psql().run("UPDATE longhold.settings SET event_bytes = 999");
     import(&old).fails(1, "not empty");
+    assert_eq!(server.psql().number("SELECT event_bytes FROM longhold.settings"), 999);
     // The old log may go on by mistake. Its new cursors must not pass for the database's.
     old.start_again();
     let stray = old.api.publish("c", "0");

@@ -100,6 +100,8 @@ fn everything_works_behind_a_pooler_in_transaction_mode() {
     assert_eq!(gateway.api.stored(), ["0", r#"{"key":"42","value":7}"#]);
     assert_deaf_but_served(&gateway, &other);
     assert!(other.api.value("/health").get("warnings").is_none());
+    let mut app = Psql::open(&pooler.url());
+    assert!((0..10).all(|_| app.run("SELECT pg_listening_channels()").is_empty()));
 }
 
 #[test]
@@ -139,4 +141,28 @@ fn a_promoted_standby_that_was_behind_gives_410_and_never_a_wrong_event() {
     wait_until("it publishes", || send(publish()).status == 201);
     assert_lost(&sleeper.api);
     assert_eq!(data_of(&sleeper.api.events_after(&shared)), ["4", "5", "6"]);
+}
+
+#[test]
+fn a_host_that_accepts_and_says_nothing_is_passed_over() {
+    let (server, silent) = (Postgres::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let hosts = server.url().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    on(&format!("{hosts}?connect_timeout=2")).start().api.publish("c", "1");
+}
+
+#[test]
+fn events_that_cannot_be_moved_are_reported_and_wait_and_clients_are_told_no_details() {
+    let server = Postgres::start();
+    let (mut gateway, mut app) = (on(&server.url()).start(), server.psql());
+    app.run("ALTER TABLE longhold.events ADD CONSTRAINT private_name CHECK (false)");
+    publish(&mut app, 1);
+    let refused = gateway.api.try_publish("c", "2");
+    assert_lacks(&refused.body, "private_name");
+    assert_unavailable(refused);
+    gateway.process.wait_for_log("private_name");
+    let is_reported = || send(gateway.api.get("/health")).body.contains("not being delivered");
+    wait_until("health says so", is_reported);
+    app.run("ALTER TABLE longhold.events DROP CONSTRAINT private_name");
+    assert_eq!(delivered(gateway.api.begin_long_poll("").reply()), ["1"]);
+    wait_until("health says so no more", || !is_reported());
 }

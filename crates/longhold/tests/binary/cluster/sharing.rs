@@ -66,15 +66,25 @@ fn a_lease_stalls_once_though_its_gateway_has_died() {
 
 #[test]
 fn waiters_cost_the_database_neither_connections_nor_reads() {
-    let server = Postgres::start_with("log_statement = all");
+    let server = Postgres::start_with("log_statement = all\nlog_parameter_max_length = 100");
     let gateway = on(&server.url()).set("limits.waiters_per_user", "1000").start();
-    let parked: Vec<_> = (0..200).map(|_| gateway.api.begin_long_poll("after=start")).collect();
+    let parked: Vec<_> = (0..200).map(|_| gateway.api.begin_long_poll("channel=c")).collect();
     gateway.wait_for_waiters(parked.len());
     let mut app = server.psql();
-    publish(&mut app, 1);
+    // Together these overflow the tail, and a request makes the gateway move them all at once.
+    app.run(
+        "SELECT count(longhold.publish('other', 'n', repeat('1', 1000))) FROM generate_series(1, 16000);
+         SELECT longhold.publish('c', 'n', '1')",
+    );
+    send(gateway.api.get("/v1/cursor"));
     for parked in parked {
         assert_eq!(delivered(parked.reply()), ["1"]);
     }
+    assert!(
+        !server
+            .log()
+            .contains(std::fs::read_to_string(gateway.data().join("secret")).unwrap().trim())
+    );
     let own = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'longhold'";
     assert_eq!(app.number(own), 4, "one each to listen, tick and write, and one reader");
     assert!(

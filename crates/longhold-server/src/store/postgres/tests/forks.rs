@@ -3,9 +3,9 @@
 use longhold_protocol::ExpiryReason::UnknownLog;
 
 use super::*;
-use crate::store::History;
 use crate::store::suite::{expiry, fill, history};
-use crate::testing::numbers;
+use crate::store::{History, ListQuery};
+use crate::testing::{interest, numbers, up_to};
 
 async fn grow(url: &str, count: u64) -> History {
     let store = open(url).await;
@@ -13,6 +13,13 @@ async fn grow(url: &str, count: u64) -> History {
     let history = history(&store).await;
     store.close().await;
     history
+}
+
+/// Without the lines that switch psql's own commands off.
+fn dump(server: &Postgres) -> String {
+    let dump = Postgres::tool("pg_dump").args(["--clean", "-n", "longhold", &server.url()]).output();
+    let dump = String::from_utf8(dump.unwrap().stdout).unwrap();
+    dump.split_inclusive('\n').filter(|line| !line.contains("restrict ")).collect()
 }
 
 /// The copy at `url` has the first 3 of the 6 events of `lost`.
@@ -41,15 +48,10 @@ async fn a_restored_copy_of_the_files_forks() {
 async fn a_dump_restored_on_the_same_running_server_forks_and_keeps_what_was_staged() {
     let server = Postgres::start();
     grow(&server.url(), 3).await;
-    let dump = || {
-        let dump =
-            Postgres::tool("pg_dump").args(["--clean", "-n", "longhold", &server.url()]).output();
-        String::from_utf8(dump.unwrap().stdout).unwrap() + "SELECT"
-    };
-    let early = dump();
+    let early = dump(&server);
     let lost = grow(&server.url(), 3).await;
     server.psql().run(&publish(7));
-    let with_staged = dump();
+    let with_staged = dump(&server);
     server.psql().run(&early);
     assert_forked(&server.url(), &lost).await;
 
@@ -80,4 +82,18 @@ async fn a_restart_or_a_crash_expires_nothing_even_with_commits_set_to_be_lazy()
     for cursor in shown {
         assert_eq!(expiry(&store, cursor).await, None);
     }
+}
+
+#[tokio::test]
+async fn nothing_is_read_from_a_dump_that_is_half_restored() {
+    let (server, store) = start().await;
+    let dump = dump(&server);
+    let (first, rest) = dump.split_at(dump.find("COPY longhold.state ").unwrap());
+    let mut restore = server.psql();
+    restore.run(first);
+    let snapshot =
+        || store.list(ListQuery { interest: interest("t", "*"), resume: None, limit: up_to(1) });
+    assert!(format!("{:?}", snapshot().await).contains("let its restore finish"));
+    restore.run(rest);
+    snapshot().await.unwrap();
 }

@@ -11,7 +11,7 @@ use test_postgres::Postgres;
 
 use super::{Address, PostgresStore};
 use crate::Error;
-use crate::store::{Record, Store};
+use crate::store::{Record, Store, StoreError};
 use crate::testing::{ManualClock, settings};
 
 pub async fn open(url: &str) -> PostgresStore {
@@ -32,9 +32,19 @@ async fn start() -> (Postgres, PostgresStore) {
     (server, store)
 }
 
+/// Returns the number of batches that it took.
+async fn settle(store: &PostgresStore) -> usize {
+    let mut batches = 1;
+    while let Err(error) = store.settle().await {
+        assert_eq!(error, StoreError::Backlog);
+        batches += 1;
+    }
+    batches
+}
+
 /// Every event, once all that is committed has been moved.
 async fn settled(store: &PostgresStore) -> Vec<Arc<Record>> {
-    store.settle().await.unwrap();
+    settle(store).await;
     store.view(0, usize::MAX).await.unwrap().records
 }
 

@@ -60,7 +60,10 @@ async fn a_backlog_keeps_its_order_and_is_not_overtaken() {
          SELECT count(longhold.publish('c', 'big', to_json(repeat('x', 250000)))) FROM generate_series(1, 40);
          SELECT longhold.publish('c', 'n', '5001')",
     );
-    put(&store, append("t", [event("c", 5002)]), START_MS).await;
+    let last = || vec![append("t", [event("c", 5002)]).into()];
+    while let Err(error) = store.append(last(), START_MS).await {
+        assert_eq!(error, StoreError::Backlog);
+    }
     let mut records = settled(&store).await;
     assert!(records.drain(5000..5040).all(|record| decode(&record).kind == "big"));
     assert_eq!(numbers(&records), (1..=5002).collect::<Vec<_>>());
@@ -81,15 +84,20 @@ async fn dependent_transactions_keep_their_order_whichever_began_first() {
 #[tokio::test]
 async fn state_written_in_sql_follows_the_same_rules_and_a_refusal_leaves_a_trace() {
     let (server, store) = start().await;
-    let mut app = server.psql();
+    let [mut app, mut rival] = [(); 2].map(|()| server.psql());
     app.run(
         r#"BEGIN;
            SELECT longhold.put_state('c', 'job', '{"n": 1}', lease => 30, ttl => 0.5);
            SELECT longhold.put_state('c', 'job', jsonb_build_object('n', 1), ttl => 60);
-           SELECT longhold.put_state('c', 'end', '1', final => true), longhold.put_state('c', 'end', '2');
+           SELECT longhold.put_state('c', 'end', '1', final => true);
            INSERT INTO longhold.staged (tenant, channel, type, data) VALUES ('t', 'c', 'm', '{');
-           SELECT longhold.publish('c', 'last');
-           COMMIT"#,
+           SELECT longhold.publish('c', 'last')"#,
+    );
+    rival.run("BEGIN; SELECT longhold.put_state('c', 'end', '2')");
+    app.run("COMMIT");
+    rival.run("COMMIT");
+    assert!(
+        app.try_run("SELECT longhold.put_state('c', 'end', '3')").unwrap_err().contains("final")
     );
     let kinds: Vec<_> = settled(&store).await.iter().map(|record| decode(record).kind).collect();
     assert_eq!(kinds, ["state.put", "state.put", "last"]);
@@ -131,7 +139,7 @@ async fn a_long_transaction_does_not_make_looking_for_work_slow() {
     let (mut report, mut app) = (server.psql(), server.psql());
     report.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()");
     app.run("SELECT count(longhold.publish('c')) FROM generate_series(1, 20000)");
-    store.settle().await.unwrap();
+    settle(&store).await;
     let mut pages = |horizon: &str| -> u64 {
         let explain = format!(
             "EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT longhold.staged_ids('{horizon}', 1)"
@@ -152,11 +160,9 @@ async fn a_gateway_that_stalls_with_the_lock_is_evicted() {
     let server = Postgres::start();
     let store = try_open(&server.url(), &[("postgres.idle_tick", "50ms")]).await.unwrap();
     let mut frozen = server.psql();
-    frozen.run(&format!(
-        "SET application_name = longhold; BEGIN; SELECT pg_advisory_xact_lock({LOCK})"
-    ));
+    frozen.run(&format!("SET application_name = longhold; BEGIN; {LOCK}"));
     put(&store, append("t", [event("c", 1)]), START_MS).await;
-    assert!(frozen.try_run("SELECT 1").is_err());
+    assert!(frozen.try_run("SELECT 1").unwrap_err().contains("administrator command"));
 }
 
 #[tokio::test]
@@ -179,7 +185,7 @@ async fn tables_stay_the_same_size_under_steady_load() {
     let vacuums = "SELECT sum(autovacuum_count) FROM pg_stat_user_tables WHERE relname = 'events'";
     for _ in 0..5 {
         app.run("SELECT count(longhold.publish('c' || n % 50, 'n', n::text)) FROM generate_series(1, 4096) AS n");
-        store.settle().await.unwrap();
+        settle(&store).await;
         let before = app.number(vacuums);
         trim(&store, START_MS, HOUR, 100_000).await;
         // A connection reports its dead rows when it next works, at most once a second.
@@ -194,4 +200,29 @@ async fn tables_stay_the_same_size_under_steady_load() {
         sizes.push(app.number("SELECT pg_total_relation_size('longhold.events') + pg_total_relation_size('longhold.staged')"));
     }
     assert!(sizes[4] < sizes[0] * 5 / 2 && sizes[4] < sizes[2] * 5 / 4, "{sizes:?}");
+}
+
+#[tokio::test]
+async fn a_batch_is_bounded_by_the_values_that_it_replaces_too() {
+    let (server, store) = start().await;
+    let keys = "FROM generate_series(1, 60) AS n";
+    let mut app = server.psql();
+    app.run(&format!("SELECT count(longhold.put_state('c', n::text, repeat('1', 250000))) {keys}"));
+    settle(&store).await;
+    app.run(&format!("SELECT count(longhold.delete_state('c', n::text)) {keys}"));
+    assert_eq!(settle(&store).await, 4);
+}
+
+#[tokio::test]
+async fn serializable_publishers_do_not_conflict() {
+    let (server, store) = start().await;
+    let mut writers = [(); 2].map(|()| server.psql());
+    for step in [
+        "BEGIN ISOLATION LEVEL SERIALIZABLE",
+        "SELECT longhold.put_state('c', 'k', '1'), longhold.publish('c')",
+        "COMMIT",
+    ] {
+        writers.iter_mut().for_each(|writer| drop(writer.run(step)));
+    }
+    assert_eq!(settled(&store).await.len(), 3);
 }
