@@ -8,7 +8,6 @@ use longhold_protocol::{ApiError, Tenant};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::call::Route;
-use super::params::Params;
 use super::reply::{Deadline, Reply};
 use super::request::Request;
 use crate::auth::Grants;
@@ -16,7 +15,6 @@ use crate::clock::millis;
 use crate::engine::{Engine, draining};
 use crate::hub::{Guest, Seat, SharedSocket};
 use crate::policy::{self, pressure, retry};
-use crate::settings::Limits;
 use crate::telemetry::findings::Sample;
 use crate::telemetry::{Ending, Trace};
 
@@ -30,7 +28,7 @@ pub struct Terms {
     hold_ms: u32,
     /// What it means if the hold runs out.
     at_timeout: Ending,
-    has_heartbeat: bool,
+    pub has_heartbeat: bool,
     crowding: f32,
     socket: Option<Arc<SharedSocket>>,
 }
@@ -62,7 +60,7 @@ impl Terms {
         let mut trace = tracer.trace(route.name(), caller, headers.user_agent, headers.request_id);
         trace.began -= request.waited;
         let (crowding, socket) = (squeeze.crowding as f32, request.link.socket.clone());
-        let has_heartbeat = asks_for_heartbeat((route, request), &settings.limits);
+        let has_heartbeat = false;
         Self { grants, trace, hold_ms: hold_ms as u32, at_timeout, has_heartbeat, crowding, socket }
     }
 
@@ -78,13 +76,6 @@ impl Terms {
     fn hold(&self) -> Duration {
         Duration::from_millis(self.hold_ms())
     }
-}
-
-/// Only the few requests that have the word in them are read again.
-fn asks_for_heartbeat((route, request): (Route, &Request), limits: &Limits) -> bool {
-    let texts = [request.query, str::from_utf8(request.body).unwrap_or_default()];
-    texts.iter().any(|text| text.contains("heartbeat"))
-        && Params::read(route, request, limits).is_ok_and(|params| params.heartbeat().is_some())
 }
 
 impl Guest for Terms {

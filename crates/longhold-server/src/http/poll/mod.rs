@@ -47,7 +47,8 @@ impl Poll {
         let (after, limit, wants_204) = (params.after(), params.limit(), params.wants_204());
         let beat_interval = params.heartbeat();
         let interest = grants.interest(params.channels)?;
-        let terms = Terms::new(engine, grants, (route, request), params.wait);
+        let mut terms = Terms::new(engine, grants, (route, request), params.wait);
+        terms.has_heartbeat = beat_interval.is_some();
         let heartbeat = |every| Arc::new(Heartbeat::new(every, terms.hold_ms(), &terms.trace));
         Ok(Self {
             interest,

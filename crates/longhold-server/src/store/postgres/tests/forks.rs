@@ -17,7 +17,8 @@ async fn grow(url: &str, count: u64) -> History {
 
 /// Without the lines that switch psql's own commands off.
 fn dump(server: &Postgres) -> String {
-    let dump = Postgres::tool("pg_dump").args(["--clean", "-n", "longhold", &server.url()]).output();
+    let dump =
+        Postgres::tool("pg_dump").args(["--clean", "-n", "longhold", &server.url()]).output();
     let dump = String::from_utf8(dump.unwrap().stdout).unwrap();
     dump.split_inclusive('\n').filter(|line| !line.contains("restrict ")).collect()
 }
