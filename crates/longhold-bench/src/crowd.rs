@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::Context;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, sleep_until, timeout};
 
@@ -12,7 +12,6 @@ use crate::dialect::{Pace, Poll, Refusal};
 use crate::ledger::{Position, Selection};
 use crate::net::{Link, Multiplexed};
 use crate::run::Run;
-use crate::writers;
 
 /// Fewer than a listener's queue takes: a connection that overflows it waits a second.
 const ARRIVING_MAX: usize = 100;
@@ -58,24 +57,8 @@ struct Waiter {
 }
 
 impl Crowd {
-    /// Starts a waiter for each selection. Each gets an event first, which proves that it is there.
+    /// Starts a waiter for each selection, and returns once each has had a reply.
     pub async fn gather(
-        run: &Rc<Run>,
-        selections: Vec<Selection>,
-        manners: Manners,
-    ) -> anyhow::Result<Rc<Self>> {
-        Self::seed(run, &selections).await?;
-        Self::gather_seeded(run, selections, manners).await
-    }
-
-    pub async fn seed(run: &Run, selections: &[Selection]) -> anyhow::Result<()> {
-        run.progress.step("publishing an event for each waiter");
-        let mut channels: Vec<_> = selections.iter().map(|it| it.channels.start).collect();
-        channels.dedup();
-        writers::fill(run, channels.into_iter()).await
-    }
-
-    pub async fn gather_seeded(
         run: &Rc<Run>,
         selections: Vec<Selection>,
         manners: Manners,
@@ -85,14 +68,18 @@ impl Crowd {
         let returns = RefCell::new(vec![None; count]);
         let crowd = Rc::new(Self { manners, returns, ..Self::default() });
         let (began, arriving) = (Instant::now(), Rc::new(Semaphore::new(ARRIVING_MAX)));
+        let arrivals = async |count: usize| {
+            let permits = timeout(run.options.patience, arriving.acquire_many(count as u32)).await;
+            permits.context("new waiters get no reply; use fewer, or raise --patience")??.forget();
+            anyhow::Ok(())
+        };
         let mut shared = None;
         for (index, Selection { patterns, channels }) in selections.into_iter().enumerate() {
             let start = began + manners.spread.mul_f64(index as f64 / count as f64);
             if start > Instant::now() {
                 sleep_until(start.into()).await;
             }
-            let Ok(permit) = timeout(run.options.patience, arriving.acquire()).await else { break };
-            permit?.forget();
+            arrivals(1).await?;
             if let Some(streams) = clients.http2.filter(|streams| index % streams == 0) {
                 shared = Some(Multiplexed::new(&run.polled, streams));
             }
@@ -106,15 +93,13 @@ impl Crowd {
                 crowd: Rc::clone(&crowd),
                 index,
                 link: shared.clone().map_or_else(|| Link::http1(&run.polled), Link::Http2),
-                poll: run.poll(&patterns, token, Pace::Hold(manners.hold)),
+                poll: run.poll(&patterns, token, Pace::AtOnce),
                 position: run.ledger.borrow_mut().follow(channels),
                 buffer: Vec::new(),
             };
             run.spawn(waiter.live(Rc::clone(&arriving)));
         }
-        run.deliveries().await?;
-        let started = run.ledger.borrow().so_far().delivered;
-        ensure!(started >= count as u64, "only {started} waiters got in; raise --patience");
+        arrivals(ARRIVING_MAX).await?;
         Ok(crowd)
     }
 
@@ -135,7 +120,7 @@ impl Waiter {
     async fn live(mut self, arriving: Rc<Semaphore>) -> anyhow::Result<()> {
         let crowd = Rc::clone(&self.crowd);
         let until_cut = async {
-            self.ask().await?;
+            self.catch_up().await?;
             arriving.add_permits(1);
             self.follow().await
         };
@@ -178,19 +163,26 @@ impl Waiter {
                 Some(refusal) => refusal.retry_after.min(PAUSE_MAX),
                 None => Duration::ZERO,
             };
-            self.crowd.returns.borrow_mut()[self.index] = None;
+            if self.crowd.returns.borrow_mut()[self.index].take().is_some() {
+                ceiling = BACKOFF_FIRST;
+            }
             self.crowd.retries.update(|count| count + 1);
         }
     }
 
     async fn catch_up_and_follow(&mut self) -> anyhow::Result<()> {
-        // A poll that is held would give no sign of having arrived.
+        self.catch_up().await?;
+        let away = self.crowd.cut_at.get().map(|cut_at| cut_at.elapsed());
+        self.crowd.returns.borrow_mut()[self.index] = away;
+        self.follow().await
+    }
+
+    /// Asks without a hold, since a poll that is held gives no sign of having arrived.
+    async fn catch_up(&mut self) -> anyhow::Result<()> {
         self.poll.set_pace(Pace::AtOnce);
         while self.ask().await?.0 {}
-        self.crowd.returns.borrow_mut()[self.index] =
-            self.crowd.cut_at.get().map(|it| it.elapsed());
         self.poll.set_pace(Pace::Hold(self.crowd.manners.hold));
-        self.follow().await
+        Ok(())
     }
 
     /// Returns whether there is more, and the delay that the server asks for.

@@ -72,13 +72,13 @@ impl Gateway {
         }
     }
 
-    /// Starts it again with none of its files in memory. Returns the new address and id.
+    /// Starts it again, and empties the page cache of its files. Returns the new address and id.
     pub async fn restart_cold(&mut self) -> anyhow::Result<(SocketAddr, u32)> {
         self.stop();
+        let (url, id) = self.start().await?;
         for entry in fs::read_dir(self.settings.data())? {
             evict(&entry?.path())?;
         }
-        let (url, id) = self.start().await?;
         Ok((url.socket_addrs(|| None)?[0], id))
     }
 

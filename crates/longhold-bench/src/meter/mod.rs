@@ -12,9 +12,8 @@ use crate::caller::Caller;
 use proc::Processes;
 pub use proc::slab_bytes;
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// A gateway renews the gauges of its load this often.
-const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const QUIET_WINDOW: Duration = Duration::from_millis(20);
 const QUIET_WINDOWS_MAX: usize = 100;
 
@@ -56,7 +55,7 @@ impl Meter {
             highest_memory: Cell::new(None),
             cpu_ratios: Cell::default(),
         };
-        if meter.read().await.is_none() {
+        if meter.memory().await.is_none() {
             meter.metrics = None;
         }
         meter
@@ -83,7 +82,7 @@ impl Meter {
     /// Resident bytes.
     pub async fn memory(&self) -> Option<f64> {
         if self.metrics.is_some() {
-            sleep(GAUGE_INTERVAL).await;
+            sleep(WATCH_INTERVAL * 2).await;
         }
         self.read().await
     }

@@ -18,11 +18,13 @@ const RATE: usize = 2000;
 
 pub async fn park(run: &Rc<Run>, duration: Duration) -> anyhow::Result<Figures> {
     let (selections, _) = private_channels(run);
-    Crowd::seed(run, &selections).await?;
+    // So that what a server keeps for each channel is not counted for each waiter.
+    run.progress.step("publishing an event for each waiter");
+    writers::fill(run, selections.iter().map(|selection| selection.channels.start)).await?;
     run.meter.until_quiet().await;
     let before = run.meter.memory().await;
     let slab_before = slab_bytes();
-    Crowd::gather_seeded(run, selections, eager(run)).await?;
+    Crowd::gather(run, selections, eager(run)).await?;
     run.settle().await?;
     run.progress.step("holding");
     let mark = run.meter.mark();
@@ -50,6 +52,7 @@ pub async fn fan_out(run: &Rc<Run>) -> anyhow::Result<Figures> {
     let selections = vec![run.ledger.borrow().by_name(channels.clone()); sizes.waiters];
     let manners = Manners { await_cursors: clients.cursor_each, ..eager(run) };
     let crowd = Crowd::gather(run, selections, manners).await?;
+    run.settle().await?;
     let mut publisher = run.publisher()?;
     run.progress.step(&format!("sending {} events to all", sizes.rounds));
     // Returns the time until the last waiter had the event, and the CPU time that is not its cost.

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::{median, milliseconds, private_channels};
 use crate::crowd::{Crowd, Manners};
+use crate::meter::growth;
 use crate::report::{Figures, Unit};
 use crate::run::Run;
 use crate::writers;
@@ -31,9 +32,8 @@ async fn trickle(run: &Rc<Run>, channels: &[usize], duration: Duration) -> anyho
 pub async fn hold(run: &Rc<Run>, duration: Duration) -> anyhow::Result<Figures> {
     let (selections, channels) = private_channels(run);
     let manners = Manners { spread: manners(run).hold, ..manners(run) };
-    Crowd::seed(run, &selections).await?;
     let before = run.meter.memory().await;
-    let crowd = Crowd::gather_seeded(run, selections, manners).await?;
+    let crowd = Crowd::gather(run, selections, manners).await?;
     run.keep_in_step().await?;
     run.progress.step(&format!("holding for {duration:?}"));
     run.ledger.borrow_mut().latencies.reset();
@@ -47,7 +47,7 @@ pub async fn hold(run: &Rc<Run>, duration: Duration) -> anyhow::Result<Figures> 
     let rate = replies as f64 / usage.elapsed;
     figures.add("requests_per_second", "polls answered a second", Unit::Count, rate);
     figures.cpu_for_each("request", replies, usage.server_cpu);
-    let grown = crate::meter::growth(before, usage.peak_memory);
+    let grown = growth(before, usage.peak_memory);
     let each = grown.map(|bytes| bytes / run.options.sizes.waiters as f64);
     figures.add("bytes_per_waiter", "server memory for each waiter", Unit::Bytes, each);
     figures.latencies(run);

@@ -1,1 +1,214 @@
-//! `longhold bench`.
+//! `longhold bench`, at sizes that prove that it works and measure nothing.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::gateway::{ANY_PORT, Gateway, Setup};
+use crate::support::process::{Finished, Process, run};
+use crate::support::{assert_contains, tools};
+
+const SMALL: &str = "--waiters 20 --duration 200ms --rate 100 --rounds 2 --writers 4 --events 1500";
+
+fn words(flags: &str) -> Vec<&str> {
+    ["bench"].into_iter().chain(flags.split_whitespace()).collect()
+}
+
+/// Also checks that it leaves nothing in the folder for its gateways' data.
+fn bench(flags: &str) -> Finished {
+    let folder = TempDir::new().unwrap();
+    let finished = run(tools::longhold(folder.path(), &words(flags)).env("TMPDIR", folder.path()));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    finished
+}
+
+/// In the gateway's home folder, where its secret is.
+fn bench_at(gateway: &Gateway, flags: &str) -> Finished {
+    run(gateway.command(&words(flags)).args(["--url", &gateway.api.url]))
+}
+
+fn workloads(json: &str) -> Vec<Value> {
+    serde_json::from_str::<Value>(json).unwrap()["workloads"].as_array().unwrap().clone()
+}
+
+fn verified(published: u64, delivered: u64) -> Value {
+    json!({
+        "published": published, "delivered": delivered,
+        "lost": 0, "repeated": 0, "out_of_order": 0, "wrong": 0,
+    })
+}
+
+#[test]
+fn with_no_workload_named_it_runs_six_on_gateways_of_its_own() {
+    let all = workloads(&bench(&format!("{SMALL} --json")).succeeds());
+    let names: Vec<_> = all.iter().map(|it| it["workload"].as_str().unwrap()).collect();
+    assert_eq!(names, ["park", "fan-out", "latency", "publish", "catch-up", "storm"]);
+    // Park has an event for each waiter, and fan-out has a round that is not measured.
+    assert_eq!(all[0]["verified"], verified(20, 20));
+    assert_eq!(all[1]["verified"], verified(3, 60));
+    assert_eq!(all[2]["verified"], verified(20, 20));
+    assert_eq!(all[3]["verified"]["published"], all[3]["verified"]["delivered"]);
+    assert_eq!(all[4]["figures"]["pages"], 2.0);
+    for workload in &all {
+        let figures = workload["figures"].as_object().unwrap();
+        assert!(figures.values().all(Value::is_number), "{workload}");
+        assert!(figures["peak_memory_bytes"].as_f64().unwrap() > 1e6, "{workload}");
+    }
+}
+
+#[test]
+fn waiters_can_be_as_varied_as_real_ones() {
+    let variety = "--post --token-each --cursor-each --channels 3 --bystanders 6 --tls --http2 7";
+    let flags = format!("fan-out publish storm hold {SMALL} {variety} --hold 100ms --json");
+    let all = workloads(&bench(&flags).succeeds());
+    // Three rounds, each with 20 events elsewhere to give the waiters their cursors.
+    assert_eq!(all[0]["verified"], verified(63, 60));
+    assert_eq!(all[3]["verified"], verified(20, 20));
+}
+
+#[test]
+fn old_events_are_read_after_a_restart_and_beside_live_ones() {
+    let all = workloads(&bench(&format!("cold backlog {SMALL} --json")).succeeds());
+    let read = ["dense_events", "rare_events", "prefix_events"].map(|key| &all[0]["figures"][key]);
+    assert_eq!(read, [150.0, 1.0, 150.0]);
+    assert_eq!(all[0]["verified"], verified(1500, 301));
+    assert!(all[1]["figures"]["with_readers_latency_p99_ms"].is_number());
+}
+
+#[test]
+fn a_running_gateway_is_read_from_proc_or_its_metrics_or_not_at_all() {
+    let gateway = Setup::new().proxied().start();
+    let park = |flags: &str| {
+        let json = bench_at(&gateway, &format!("park {SMALL} --json {flags}")).succeeds();
+        let park = workloads(&json).remove(0);
+        // Channels that an earlier run had used would bring more.
+        assert_eq!(park["verified"], verified(20, 20));
+        let has = |key: &str| park["figures"][key].is_number();
+        (park["server_read_from"].clone(), has("bytes_per_waiter"), has("cpu_percent"))
+    };
+    assert_eq!(park(&format!("--pid {}", gateway.process.id())), (json!("/proc"), true, true));
+    assert_eq!(park("--token-each --prefix caf\u{e9}\"+&"), (json!("/metrics"), true, false));
+    let token = format!("--token {}", gateway.api.token.as_ref().unwrap());
+    assert_eq!(park(&token), (Value::Null, false, false));
+    assert_contains(
+        &bench_at(&gateway, &format!("park {SMALL} {token}")).succeeds(),
+        "not measured",
+    );
+}
+
+#[test]
+fn what_stops_a_run_is_named_with_its_remedy() {
+    let gateway = Gateway::start();
+    bench_at(&gateway, "park --token nonsense").fails(1, "pass a valid --token");
+    let token = gateway.api_with_token(&["--sub", "alice"]).token.unwrap();
+    bench_at(&gateway, &format!("park --waiters 40 --token {token}")).fails(1, "--token-each");
+    bench_at(&gateway, "cold").fails(1, "leave out --url");
+    bench("park --set limits.waiterz=1").fails(1, "limits.waiters");
+    let narrow = "park --waiters 20 --http2 20 --set limits.streams_per_connection=5";
+    bench(narrow).fails(1, "lower --http2");
+    run(&mut tools::shell(gateway.home(), "ulimit -n 200 && longhold bench")).fails(1, "ulimit -n");
+}
+
+#[test]
+fn an_interrupted_run_ends_its_gateway_and_removes_its_data() {
+    let folder = TempDir::new().unwrap();
+    let flags = words("park --waiters 1 --duration 50s --folder .");
+    let mut bench = Process::start(&mut tools::longhold(folder.path(), &flags));
+    bench.wait_for_log("holding");
+    let children = format!("/proc/{0}/task/{0}/children", bench.id());
+    let gateway: u32 = std::fs::read_to_string(children).unwrap().trim().parse().unwrap();
+    bench.terminate();
+    bench.finish().fails(1, "interrupted");
+    assert!(!std::fs::exists(format!("/proc/{gateway}")).unwrap());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+type Fault = fn(&mut Vec<Value>);
+
+#[test]
+fn every_kind_of_faulty_delivery_fails_the_run() {
+    let gateway = Gateway::start();
+    let through = |fault: Fault, flags: &str| {
+        let flags = format!("{flags} --json --url {}", relay(&gateway, fault));
+        run(&mut gateway.command(&words(&flags)))
+    };
+    let catch_up = "catch-up --events 10 --duration 10ms";
+    through(|_| (), catch_up).succeeds();
+    let faults: [(Fault, _, _); 6] = [
+        (|events| drop(events.remove(3)), catch_up, "1 lost, 0 repeated, 0 out of order, 0 wrong"),
+        (|events| drop(events.pop()), catch_up, "1 lost, 0 repeated, 0 out of order, 0 wrong"),
+        (|events| events.swap(3, 4), catch_up, "0 lost, 0 repeated, 1 out of order, 0 wrong"),
+        (|events| events.push(events[0].clone()), "park --waiters 3", "0 lost, 1 repeated"),
+        (|events| events[0]["data"] = json!("other"), "park --waiters 3", "1 wrong"),
+        // Nothing follows this event, so only its absence shows the loss.
+        (Vec::clear, "park --waiters 3 --patience 5s", "1 lost"),
+    ];
+    for (fault, flags, saying) in faults {
+        let finished = through(fault, flags);
+        finished.fails(1, saying);
+        assert_eq!(workloads(&finished.stdout)[0]["figures"], json!({}));
+    }
+}
+
+/// Passes everything on, but applies `fault` to the first page that has events. Returns its URL.
+fn relay(gateway: &Gateway, fault: Fault) -> String {
+    let listener = TcpListener::bind(ANY_PORT).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (address, is_due) = (gateway.address.clone(), Arc::new(AtomicBool::new(true)));
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = TcpStream::connect(&address) else { return };
+            let is_due = Arc::clone(&is_due);
+            let change = move |events: &mut Vec<Value>| {
+                if !events.is_empty() && is_due.swap(false, Ordering::Relaxed) {
+                    fault(events);
+                }
+            };
+            thread::spawn(move || pass_on(&client, &server, change));
+        }
+    });
+    url
+}
+
+fn pass_on(
+    client: &TcpStream,
+    server: &TcpStream,
+    change: impl Fn(&mut Vec<Value>),
+) -> io::Result<()> {
+    let (mut client, mut server) = (BufReader::new(client), BufReader::new(server));
+    loop {
+        let (head, body) = read_message(&mut client)?;
+        write_message(server.get_ref(), &head, &body)?;
+        let (head, mut body) = read_message(&mut server)?;
+        let mut page: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if let Some(Value::Array(events)) = page.get_mut("events") {
+            change(events);
+            body = page.to_string().into();
+        }
+        write_message(client.get_ref(), &head, &body)?;
+    }
+}
+
+/// The head, without its length or its blank line, and the body.
+fn read_message(from: &mut BufReader<&TcpStream>) -> io::Result<(String, Vec<u8>)> {
+    let (mut head, mut body) = (String::new(), Vec::new());
+    loop {
+        let line = from.lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        match line.to_lowercase().strip_prefix("content-length:") {
+            Some(length) => body.resize(length.trim().parse().unwrap(), 0),
+            None if line.is_empty() => return from.read_exact(&mut body).map(|()| (head, body)),
+            None => head += &format!("{line}\r\n"),
+        }
+    }
+}
+
+fn write_message(mut to: &TcpStream, head: &str, body: &[u8]) -> io::Result<()> {
+    to.write_all(
+        &[format!("{head}Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat(),
+    )
+}
