@@ -87,6 +87,8 @@ async fn follow(args: &Args) -> anyhow::Result<()> {
         }
         _ => {}
     }
+    // A subscription outlasts any reply that is not a gateway's, so it would hide a wrong URL.
+    client.cursor().await.map_err(explain)?;
     let mut subscription = client.subscribe(args.channels.clone()).after(after);
     if args.no_follow {
         subscription = subscription.until_caught_up();

@@ -57,8 +57,10 @@ async fn follow(args: &Args) -> anyhow::Result<Box<RawValue>> {
     access.subscribe.push(args.channel.clone().into());
     let style = ProgressStyle::with_template("{bar:30} {pos:>3}% {wide_msg}")?;
     let bar = ProgressBar::new(100).with_style(style);
-    let mut watcher =
-        args.remote.client(access)?.state(args.channel.clone(), args.key.clone()).watch();
+    let client = args.remote.client(access)?;
+    // A watcher outlasts any reply that is not a gateway's, so it would hide a wrong URL.
+    client.cursor().await.map_err(|error| args.remote.explain(error))?;
+    let mut watcher = client.state(args.channel.clone(), args.key.clone()).watch();
     let (mut has_begun, mut shown) = (false, String::new());
     loop {
         let value = match watcher.next_value().await.map_err(|error| args.remote.explain(error))? {

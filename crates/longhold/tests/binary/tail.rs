@@ -1,8 +1,10 @@
 //! `longhold tail`, and its cursor file.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Command;
+use std::thread;
 
 use crate::support::api::{padded, printed_data};
 use crate::support::gateway::{Gateway, Setup};
@@ -110,4 +112,28 @@ fn a_cursor_that_cannot_be_saved_stops_the_command() {
     let tail = run(&mut gateway.command(&["tail", "c", "--cursor-file", "no/such/folder"]));
 
     assert_eq!(printed_data(&tail.fails(1, "cannot save the cursor in no/such").stdout), ["1"]);
+}
+
+/// The address of a web server that is no gateway, and that answers one request.
+fn stranger(status: u16) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (socket, _) = listener.accept().unwrap();
+        BufReader::new(&socket).lines().find(|line| line.as_ref().unwrap().is_empty());
+        let head = format!("HTTP/1.1 {status} X\r\nLocation: /login\r\nContent-Length: 6");
+        write!(&socket, "{head}\r\n\r\n<html>").unwrap();
+    });
+    url
+}
+
+#[test]
+fn tail_and_watch_stop_at_a_url_that_is_no_gateway() {
+    let gateway = Gateway::start();
+    for arguments in [&["tail", "c"][..], &["watch", "exports", "42"]] {
+        for status in [200, 302, 404] {
+            let advice = format!("answered {status}, and not as a longhold gateway does; check");
+            run(gateway.command(arguments).args(["--url", &stranger(status)])).fails(1, &advice);
+        }
+    }
 }
