@@ -19,6 +19,8 @@ export interface Call<T> {
   signal?: AbortSignal;
   /** Tells the gateway's reply from other JSON, such as a captive portal's. */
   isValid?: (body: T) => unknown;
+  /** Called as the request leaves, which is after its token was fetched. */
+  onSend?: () => void;
 }
 
 export interface Reply<T> {
@@ -61,6 +63,7 @@ export class Gateway {
     const token = await used;
     this.onToken?.(token);
     signal.throwIfAborted();
+    call.onSend?.();
 
     const { method, body } = call;
     const headers = { ...(body && { "content-type": "application/json" }), ...call.headers };

@@ -1,6 +1,6 @@
 import { matches } from "./channels.js";
 import type { LongholdError } from "./error.js";
-import type { Pacer } from "./pacer.js";
+import { LIVE_AFTER_MS, type Pacer } from "./pacer.js";
 import { runtime } from "./runtime.js";
 import type { Page, Query, Transport } from "./transport.js";
 import type { Undo } from "./wait.js";
@@ -14,11 +14,13 @@ export interface Ask {
   after: string;
 }
 
-/** How one request has ended. A page, or an error that is not retryable, ends the ask. */
+/** How one request has gone. A page, or an error that is not retryable, ends the ask. */
 export interface Answer {
   page?: Page;
   error?: LongholdError;
   isCut?: boolean;
+  /** The request has not ended, but has stayed open long enough to count as live. */
+  isOpen?: boolean;
   holdMs: number;
   clockSkewMs: number;
 }
@@ -110,10 +112,22 @@ export class Hub {
     const startedAt = runtime.now();
     this.#request = { controller, isHold };
     this.#busy.clear();
-    const [outcome] = await Promise.allSettled([this.#transport.read(query, controller.signal)]);
+    // The wait for a token says nothing about the path to the gateway.
+    let sentAt: number | undefined;
+    let cancelLive: Undo | undefined;
+    const onSend = () => {
+      sentAt = runtime.now();
+      if (!isHold || !this.#pacer.trustsHolds) return;
+      cancelLive = runtime.timer(LIVE_AFTER_MS, () => {
+        for (const ask of batch) this.#answer(ask, { isOpen: true });
+      });
+    };
+    const reading = this.#transport.read(query, controller.signal, onSend);
+    const [outcome] = await Promise.allSettled([reading]);
+    cancelLive?.();
     if (controller.signal.aborted) return;
     if (outcome.status === "fulfilled") this.#deliver(batch, query, outcome.value, startedAt);
-    else this.#fail(batch, query, outcome.reason, startedAt);
+    else this.#fail(batch, query, outcome.reason, sentAt ?? runtime.now());
     this.#request = undefined;
     this.#advance();
   }

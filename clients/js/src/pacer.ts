@@ -9,6 +9,9 @@ import type { Page, Query } from "./transport.js";
 const SPACING_MIN_MS = 250;
 const SPACING_MAX_MS = 5000;
 const SKEW_WARNING_MS = 5000;
+export const LIVE_AFTER_MS = 1500;
+/** One slow failure may be a restart. More look like a path that swallows requests. */
+const DOUBTS_MAX = 2;
 
 /** Decides, from how each request has ended, when the next may start and how long it may be held. */
 export class Pacer {
@@ -22,6 +25,7 @@ export class Pacer {
   /** The end of a wait of our own. */
   #wantedAt = 0;
   #fruitless = 0;
+  #doubts = 0;
   #hasWarned = false;
 
   constructor(holdMs?: number) {
@@ -30,6 +34,11 @@ export class Pacer {
 
   get dueAt(): number {
     return Math.max(this.#allowedAt, this.#wantedAt);
+  }
+
+  /** Whether a hold that is still open shows that the gateway is there. */
+  get trustsHolds(): boolean {
+    return this.#doubts < DOUBTS_MAX;
   }
 
   /** Replaces our own wait, but never the gateway's. */
@@ -43,6 +52,7 @@ export class Pacer {
     const now = runtime.now();
     this.#backoff = new Backoff();
     this.wasOffline = false;
+    this.#doubts = 0;
     this.#allowedAt = now + Math.min(page.next_poll_delay_ms || 0, RETRY_AFTER_MAX_MS);
 
     const isEmpty = !page.events.length && !page.more;
@@ -75,16 +85,20 @@ export class Pacer {
     this.#wantedAt = now + this.#backoff.next();
     this.wasOffline = isOffline();
     const lastedMs = now - startedAt;
+    if (lastedMs < LIVE_AFTER_MS) this.#doubts = 0;
+    else this.#doubts = lastedMs > holdMs ? DOUBTS_MAX : this.#doubts + 1;
     if (!holdMs || error.code || lastedMs < HOLD_MIN_MS || this.wasOffline) return "failure";
     this.holds.cut(Math.min(lastedMs, holdMs));
     return "cut";
   }
 
   #compareClocks(serverMs: number): void {
-    this.clockSkewMs = Math.round(runtime.wallClock() - serverMs);
+    this.clockSkewMs = Math.round(serverMs - runtime.wallClock());
     if (Math.abs(this.clockSkewMs) > SKEW_WARNING_MS && !this.#hasWarned) {
       this.#hasWarned = true;
-      console.warn(`longhold: this clock is ${this.clockSkewMs} ms off the gateway's; set it`);
+      console.warn(
+        `longhold: the gateway's clock is ${this.clockSkewMs} ms off this one; set both`,
+      );
     }
   }
 }

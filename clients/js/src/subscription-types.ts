@@ -31,7 +31,7 @@ export interface Status {
   cursor?: string;
   /** The hold that is being asked for, before jitter. */
   holdMs: number;
-  /** How far this clock is ahead of the gateway's. */
+  /** How far the gateway's clock is ahead of this one. */
   clockSkewMs: number;
   /** Requests that have ended, and that this subscription had a part in. */
   requests: number;

@@ -119,6 +119,7 @@ export class Follower<T> implements Subscription {
     return waitFor<Partial<Answer>>(this.#signal, (resolve) => {
       this.#withdraw = () => resolve({});
       const respond = (answer: Answer) => {
+        if (answer.isOpen) return this.#update({ state: "live", error: undefined });
         this.#count(answer);
         if (endsAsk(answer)) resolve(answer);
         else if (answer.error) this.#report(answer.error, isOffline() ? "offline" : "retrying");

@@ -43,7 +43,8 @@ export class Transport {
     this.#chances = options.transport === "auto" ? STREAM_CHANCES : 0;
   }
 
-  async read(query: Query, signal: AbortSignal): Promise<Page> {
+  /** `onSend` is called as a long poll leaves. */
+  async read(query: Query, signal: AbortSignal, onSend: () => void): Promise<Page> {
     const { channels, after, holdMs } = query;
     const triesStream = this.#chances > 0 && holdMs > 0;
     const streamed = triesStream && (await this.#readStream(query, signal));
@@ -53,7 +54,7 @@ export class Transport {
 
     const heartbeat = this.#heartbeatMs ? this.#heartbeatMs / 1000 : undefined;
     const body = JSON.stringify({ channels, after, wait: holdMs / 1000, heartbeat });
-    const call = { method: "POST", path: "/v1/poll", body, signal, isValid: isPage };
+    const call = { method: "POST", path: "/v1/poll", body, signal, isValid: isPage, onSend };
     const reply = await this.#gateway.once(call, holdMs + MARGIN_MS);
     if (triesStream) this.#chances--;
     return reply.body;

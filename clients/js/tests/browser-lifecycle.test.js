@@ -61,7 +61,7 @@ test("a hidden tab survives a 503", async () => {
   await tab.follow({ token: token() }, { channels: ["a"], after: stage.origin });
 
   await expect.poll(tab.seen).toEqual(["delivered"]);
-  expect(await tab.states()).toEqual(["connecting", "retrying", "live"]);
+  expect((await tab.states()).slice(-2)).toEqual(["retrying", "live"]);
   expect(await tab.run(() => document.hidden)).toBe(true);
 });
 

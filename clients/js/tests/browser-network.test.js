@@ -159,7 +159,7 @@ test("a snapshot that fails twice after a 410 leaves the page stale, and then li
   }, token());
   await tab.follow({ token: token() }, { channels: ["a"], after: FOREIGN });
 
-  await expect.poll(tab.states).toEqual(["connecting", "stale", "live"]);
+  await expect.poll(async () => (await tab.states()).slice(-2)).toEqual(["stale", "live"]);
   await stage.publish("a", "new");
   await expect.poll(tab.seen).toEqual(["kept", "new"]);
   expect(snapshots()).toHaveLength(3);

@@ -22,6 +22,14 @@ test("ten tabs share one held request, and leave connections for an ordinary fet
   for (const [index, tab] of tabs.entries()) await expect.poll(tab.seen).toEqual([channels[index]]);
 });
 
+test("on a quiet channel every tab turns live before the first hold has ended", async () => {
+  const tabs = [await stage.follower("a"), await stage.follower("a")];
+  for (const tab of tabs) {
+    await expect.poll(tab.states).toEqual(["connecting", "live"]);
+    expect(await tab.run(() => subscription.status.timeouts)).toBe(0);
+  }
+});
+
 test("on plain HTTP tabs share too, and go on when the leader is closed", async () => {
   const url = `http://${PLAIN_HOST}:${stage.relay.port}`;
   const first = await stage.follower("a", { url });

@@ -91,6 +91,16 @@ test("a token source that hangs is asked again", async () => {
   expect(fetch.mock.calls[0][1].headers.authorization).toBe("Bearer second");
 });
 
+test("a token source that fails slowly is neither live nor a cut", async () => {
+  const token = () => new Promise((_, reject) => setTimeout(reject, 3000, new Error("down")));
+  const states = new Set();
+  const onStatus = ({ state }) => states.add(state);
+  const reader = collect(new Longhold({ url, token, fetch: hold }), { channels: ["a"], onStatus });
+  await elapse(10_000);
+  expect([...states]).toEqual(["connecting", "retrying"]);
+  expect(reader.status).toMatchObject({ failures: 3, cuts: 0, holdMs: 25_000 });
+});
+
 test("an aborted job stops renewing its lease", async () => {
   const fetch = vi.fn(async () => Response.json({ id: "1" }));
   const controller = new AbortController();

@@ -167,7 +167,6 @@ class Steps:
         while True:
             status = await self.stage.command("status")
             status["cursor"] = self.stage.name(status.get("cursor"))
-            status["clock_skew_ms"] = abs(status.get("clock_skew_ms") or 0)
             status["warnings"] = len(self.stage.driver.warnings)
             if all(fits(status.get(field), value) for field, value in wanted.items()):
                 return

@@ -1,5 +1,6 @@
 //! Making one request, once.
 
+use std::future;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -46,10 +47,28 @@ impl Client {
 
     /// Gives up after `limit`, unless the reply is still arriving.
     pub(crate) async fn attempt(&self, request: RequestBuilder, limit: Duration) -> Attempt {
+        self.attempt_beside(request, limit, async {}).await
+    }
+
+    /// `meanwhile` starts when the request leaves, and is dropped when it ends.
+    pub(crate) async fn attempt_beside(
+        &self,
+        request: RequestBuilder,
+        limit: Duration,
+        meanwhile: impl Future<Output = ()>,
+    ) -> Attempt {
         let token = self.token.get(&*self.environment).await;
         let began = self.environment.now();
+        let beside = async {
+            meanwhile.await;
+            future::pending().await
+        };
         let answer = match token {
-            Ok(token) => self.send_as(token, request, limit).await,
+            Ok(token) => tokio::select! {
+                biased;
+                never = beside => never,
+                answer = self.send_as(token, request, limit) => answer,
+            },
             Err(error) => Err(error),
         };
         Attempt { answer, began, lasted: self.environment.now().saturating_sub(began) }

@@ -59,15 +59,23 @@ impl Retries {
         (self.since, self.failures, self.has_renewed) = (None, 0, false);
     }
 
+    /// A token's end is routine, so the run's first `401` is retried at once.
+    pub fn renews_token(&self, error: &Error) -> bool {
+        self.needs_token(error) && !self.has_renewed
+    }
+
+    fn needs_token(&self, error: &Error) -> bool {
+        error.status() == Some(401) && self.client.token.is_renewable()
+    }
+
     /// The moment for the next attempt, or the error if there is to be none.
     pub fn next_attempt(&mut self, error: Error) -> Result<Duration, Error> {
-        let needs_token = error.status() == Some(401) && self.client.token.is_renewable();
-        if needs_token && !self.has_renewed {
+        if self.renews_token(&error) {
             self.has_renewed = true;
             return Ok(self.client.environment.now());
         }
         let is_put_up_with = match self.kind {
-            Kind::Loop => needs_token || matches!(error, Error::Foreign { .. }),
+            Kind::Loop => self.needs_token(&error) || matches!(error, Error::Foreign { .. }),
             Kind::Read => false,
             Kind::Write => error.may_have_taken_effect(),
         };

@@ -3,3 +3,4 @@
 pub mod backoff;
 pub mod hold;
 pub mod pace;
+pub mod trust;

@@ -11,6 +11,7 @@ use crate::Error;
 use crate::policy::backoff;
 use crate::policy::hold::{self, Holds};
 use crate::policy::pace::{self, Pace};
+use crate::policy::trust::{self, Trust};
 use crate::publish::decode_head;
 use crate::request::Attempt;
 use crate::retries::Retries;
@@ -25,6 +26,7 @@ pub struct Reader {
     options: Options,
     holds: Holds,
     pace: Pace,
+    trust: Trust,
     retries: Retries,
     not_before: Duration,
     /// The refusal that calls for a resync, until one succeeds.
@@ -54,6 +56,7 @@ impl Reader {
             monitor: Monitor::new(longest, on_status),
             holds: Holds::up_to(longest),
             pace: Pace::default(),
+            trust: Trust::default(),
             retries: Retries::for_loop(&options.client),
             not_before: Duration::ZERO,
             expiry: None,
@@ -100,8 +103,11 @@ impl Reader {
                 }
             }
             _ => {
+                let is_routine = self.retries.renews_token(&error);
                 self.not_before = self.retries.next_attempt(error)?;
-                self.monitor.failed();
+                if !is_routine {
+                    self.monitor.failed();
+                }
             }
         }
         Ok(())
@@ -135,10 +141,20 @@ impl Reader {
         let poll = Poll { channels, after: self.after, wait, limit: PAGE_EVENTS, heartbeat };
         let request = client.post("poll", &poll)?;
         self.monitor.update(|status| status.requests += 1);
-        let Attempt { answer, began, lasted } = client.attempt(request, asked + hold::MARGIN).await;
+        let is_trusted = self.trust.is_intact() && !asked.is_zero();
+        let monitor = &mut self.monitor;
+        let turn_live = async {
+            if is_trusted {
+                client.environment.sleep(trust::LIVE_AFTER).await;
+                monitor.update(|status| status.state = State::Live);
+            }
+        };
+        let Attempt { answer, began, lasted } =
+            client.attempt_beside(request, asked + hold::MARGIN, turn_live).await;
 
         let page = answer.and_then(|answer| answer.json::<Page>());
         if !asked.is_zero() {
+            self.trust.learn(asked, lasted, page.is_err());
             let is_cut = self.holds.learn(asked, lasted, page.as_ref().err());
             let hold = self.holds.present();
             self.monitor.update(|status| {

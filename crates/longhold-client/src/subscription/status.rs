@@ -8,10 +8,10 @@ use longhold_protocol::Cursor;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum State {
-    /// No reply has come yet.
+    /// It has only just begun.
     #[default]
     Connecting,
-    /// The last request succeeded.
+    /// The last request succeeded, or a hold is staying open.
     Live,
     /// A request or your handler has failed, and will be tried again.
     Retrying,

@@ -1,8 +1,7 @@
 import { Longhold } from "/live/client.js";
 
 const CONNECTION_LABELS = {
-  // This lasts until the first reply, which on a quiet channel takes a whole hold.
-  connecting: "Listening",
+  connecting: "Connecting",
   live: "Live",
   retrying: "Reconnecting",
   stale: "Catching up",

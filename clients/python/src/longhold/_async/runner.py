@@ -8,6 +8,7 @@ import httpx
 
 from .. import _http
 from .._clock import Clock
+from .._core.pacing import LIVE_AFTER
 from .._core.steps import Call, Reply, Send, Steps, Stopped, Wait, keep_result, resume
 from .._errors import LongholdError
 from .._models import Event
@@ -67,12 +68,11 @@ class AsyncRunner:
         if isinstance(step, Send):
             return await self._send(step)
         if isinstance(step, Wait):
-            return await self._wait(step.seconds, step.until)
+            return await self._wait(self._clock.now() + step.seconds, step.until)
         result = step.function()
         return await result if inspect.isawaitable(result) else result
 
-    async def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
-        deadline = self._clock.now() + seconds
+    async def _wait(self, deadline: float, until: Callable[[], bool]) -> None:
         while True:
             self._alarm.clear()
             if self._stopped:
@@ -82,10 +82,15 @@ class AsyncRunner:
             await self._clock.doze_async(self._alarm, deadline)
 
     async def _send(self, send: Send) -> Reply:
+        began = self._clock.now()
         exchange = asyncio.create_task(self._exchange(send))
         exchange.add_done_callback(self._on_exchanged)
         try:
-            await self._wait(send.timeout, exchange.done)
+            if send.on_open:
+                await self._wait(began + LIVE_AFTER, exchange.done)
+                if not exchange.done():
+                    send.on_open()
+            await self._wait(began + send.timeout, exchange.done)
             if not exchange.done():
                 raise _http.no_reply(send)
             return exchange.result()

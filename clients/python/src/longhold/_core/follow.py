@@ -44,6 +44,7 @@ class Follower:
         self._options = options
         self._holds = pacing.Holds(monitor.status.hold)
         self._spacing = pacing.Doubling(pacing.SPACING_BASE, pacing.SPACING_MAX)
+        self._trust = pacing.Trust()
         self._hold_asked = 0.0
         self._cursor = ""
         """Empty at the start of the log, and so below every id."""
@@ -89,8 +90,14 @@ class Follower:
             "heartbeat": self._options.heartbeat,
         }
         body = _json.to_bytes({name: value for name, value in fields.items() if value is not None})
-        timeout = hold + ABORT_MARGIN
-        return Request("POST", "/v1/poll", lambda page, _: read_page(page), body, timeout=timeout)
+        return Request(
+            "POST",
+            "/v1/poll",
+            lambda page, _: read_page(page),
+            body,
+            timeout=hold + ABORT_MARGIN,
+            on_open=partial(self.monitor.set, state="live") if self._trust.is_intact else None,
+        )
 
     def _request(self, make: Callable[[], Request[T]], is_hold: bool) -> Steps[tuple[T, float]]:
         retry = Retry(self._session)
@@ -98,8 +105,10 @@ class Follower:
             self.monitor.count("requests")
             outcome = yield from self._session.attempt(make())
             if not isinstance(outcome, Failure):
+                self._trust.note_success()
                 self.monitor.set(state="live")
                 return outcome
+            self._trust.note_failure(outcome.lasted, self._hold_asked)
             if is_hold and isinstance(outcome.error, Unreachable) and outcome.lasted >= CUT_MIN:
                 self._holds.note_cut(outcome.lasted)
                 self.monitor.count("cuts")

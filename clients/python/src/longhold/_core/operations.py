@@ -56,11 +56,11 @@ def publish_batch(
 
 def get_state(session: Session, channel: str, key: str) -> Steps[State | None]:
     """A key's value, or None if it has none."""
-    request = Request("GET", _state_path(channel, key), _read_state)
+    request = Request("GET", state_path(channel, key), _read_state)
     try:
         return (yield from session.call(request))
     except GatewayError as error:
-        if _is_missing_key(error):
+        if is_missing_key(error):
             return None
         raise
 
@@ -104,11 +104,11 @@ def delete_state(
     session: Session, channel: str, key: str, *, if_match: str | None = None
 ) -> Steps[None]:
     """Removes a key, if it is there."""
-    path = _state_path(channel, key)
+    path = state_path(channel, key)
     try:
         yield from session.call(Request("DELETE", path, _read_write, None, _conditions(if_match)))
     except GatewayError as error:
-        if not _is_missing_key(error):
+        if not is_missing_key(error):
             raise
 
 
@@ -143,7 +143,7 @@ def put_request(
 ) -> Request[Written]:
     options = {"ttl": ttl, "lease": lease, "final": "true" if final else None}
     query = urlencode({name: option for name, option in options.items() if option is not None})
-    path = _state_path(channel, key) + (f"?{query}" if query else "")
+    path = state_path(channel, key) + (f"?{query}" if query else "")
     return Request("PUT", path, _read_write, _json.to_bytes(value))
 
 
@@ -156,7 +156,7 @@ def channel_list(channels: str | Iterable[str] | None) -> list[str] | None:
     return names
 
 
-def _state_path(channel: str, key: str) -> str:
+def state_path(channel: str, key: str) -> str:
     for role, name in (("channel", channel), ("key", key)):
         # These would change the URL's shape. The gateway judges every other name.
         if not isinstance(name, str) or name in ("", ".", ".."):
@@ -183,5 +183,5 @@ def _read_write(body: Any, reply: Reply) -> Written:
     return Written(read_cursor(body["id"]), changed, reply.headers.get("etag"))
 
 
-def _is_missing_key(error: GatewayError) -> bool:
+def is_missing_key(error: GatewayError) -> bool:
     return error.code == "not_found" and not error.message.startswith("there is no route")

@@ -16,6 +16,10 @@ PROBE_GROWTH = 1.25
 PROBE_AFTER_MIN = 10
 PROBE_AFTER_MAX = 640
 
+LIVE_AFTER = 1.5
+# One slow failure may be a restart. More look like a path that swallows requests.
+DOUBTS_MAX = 2
+
 
 class Doubling:
     """A time that doubles each time it is taken."""
@@ -40,6 +44,26 @@ class Backoff(Doubling):
     def pause(self, roll: float, asked: float = 0) -> float:
         """Full jitter, but never less than the gateway asked for."""
         return max(self.take() * roll, min(asked, ASKED_MAX))
+
+
+class Trust:
+    """Whether a hold that is still open shows that the gateway is there."""
+
+    def __init__(self) -> None:
+        self._doubts = 0
+
+    @property
+    def is_intact(self) -> bool:
+        return self._doubts < DOUBTS_MAX
+
+    def note_success(self) -> None:
+        self._doubts = 0
+
+    def note_failure(self, lasted: float, hold: float) -> None:
+        if lasted < LIVE_AFTER:
+            self._doubts = 0
+        else:
+            self._doubts = DOUBTS_MAX if lasted > hold else self._doubts + 1
 
 
 class Holds:

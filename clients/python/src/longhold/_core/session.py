@@ -32,6 +32,9 @@ class Request(Generic[T]):
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     timeout: float = REQUEST_TIMEOUT
+    statuses: tuple[int, ...] = (200, 201)
+    """Those that count as success."""
+    on_open: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,9 @@ class Session:
         url, began = self.url + request.path, self.clock.now()
         if len(url) > URL_CHARS_MAX:
             raise ValueError("the URL would be over 64 KiB; use shorter names, or fewer channels")
+        send = Send(request.method, url, request.timeout, request.body, headers, request.on_open)
         try:
-            reply = yield Send(request.method, url, request.timeout, request.body, headers)
+            reply = yield send
         except Unreachable as unreachable:
             return Failure(unreachable, lasted=self.clock.now() - began)
         if reply.status == 401 and self._source and self._token == token:
@@ -91,8 +95,8 @@ class Session:
             "check the URL, and any proxy or login page in front of it"
         )
         with contextlib.suppress(*replies.MISREAD):
-            body = _json.decode(reply.body, self._decimals)
-            if reply.status in (200, 201):
+            body = None if reply.status == 304 else _json.decode(reply.body, self._decimals)
+            if reply.status in request.statuses:
                 return request.read(body, reply), lasted
             if reply.status >= 400:
                 error = replies.read_refusal(reply.status, body, self.url)

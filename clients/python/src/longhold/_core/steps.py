@@ -22,6 +22,8 @@ class Send:
     timeout: float
     body: bytes | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    on_open: Callable[[], None] | None = None
+    """Called once the request has stayed open for `LIVE_AFTER` seconds."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .._base import BaseClient, BaseJob, BaseSubscription
-from .._core import operations
+from .._core import operations, watch
 from .._core.follow import Follower, Handler
 from .._core.report import Reporter
 from .._core.session import Session
@@ -75,6 +75,7 @@ class Longhold(BaseClient[Runner, Subscription, Job]):
     cursor = _method(operations.cursor)
     snapshot = _method(operations.snapshot)
     get_state = _method(operations.get_state)
+    next_state = _method(watch.next_state)
     put_state = _method(operations.put_state)
     patch_state = _method(operations.patch_state)
     delete_state = _method(operations.delete_state)

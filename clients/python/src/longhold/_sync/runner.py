@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .. import _http
 from .._clock import Clock
+from .._core.pacing import LIVE_AFTER
 from .._core.steps import Call, Misuse, Reply, Send, Steps, Stopped, Wait, keep_result, resume
 from .._errors import LongholdError
 from .._models import Event
@@ -66,7 +67,7 @@ class Runner:
         if isinstance(step, Send):
             return self._send(step)
         if isinstance(step, Wait):
-            return self._wait(step.seconds, step.until)
+            return self._wait(self._clock.now() + step.seconds, step.until)
         result = step.function()
         if inspect.isawaitable(result):
             if inspect.iscoroutine(result):
@@ -74,8 +75,7 @@ class Runner:
             raise Misuse("Longhold cannot await an async callback; use AsyncLonghold")
         return result
 
-    def _wait(self, seconds: float, until: Callable[[], bool]) -> None:
-        deadline = self._clock.now() + seconds
+    def _wait(self, deadline: float, until: Callable[[], bool]) -> None:
         while not self._stopped:
             if until() or self._clock.now() >= deadline:
                 return
@@ -96,9 +96,14 @@ class Runner:
                 reply.set_exception(failure)
             self.wake()
 
+        began = self._clock.now()
         threading.Thread(target=exchange, name="longhold request", daemon=True).start()
         try:
-            self._wait(send.timeout, reply.done)
+            if send.on_open:
+                self._wait(began + LIVE_AFTER, reply.done)
+                if not reply.done():
+                    send.on_open()
+            self._wait(began + send.timeout, reply.done)
         finally:
             if finished := reply.done():
                 self._lanes.give_back(lane)

@@ -5,8 +5,7 @@ import { duration, find, show } from "./dom.js";
 
 const LINES_MAX = 50;
 const STATES = {
-  // The snapshot has come by then, and the first hold may have nothing to say for a while.
-  connecting: "Live",
+  connecting: "Connecting",
   live: "Live",
   retrying: "Retrying",
   stale: "Resyncing",
