@@ -83,9 +83,9 @@ export class Gateway {
 
   async once<T>(call: Call<T>, timeoutMs: number): Promise<Reply<T>> {
     try {
-      return await withDeadline(timeoutMs, call.signal, async (signal) => {
+      return await withDeadline(timeoutMs, call.signal, async (signal, allow) => {
         const response = await this.open(call, signal);
-        const text = await response.text();
+        const text = await readText(response, () => allow(MARGIN_MS));
         let body: unknown;
         try {
           body = this.parse(text);
@@ -146,5 +146,21 @@ export class Gateway {
       snapshotUrl: snapshot && (url ? new URL(snapshot, url).href : snapshot),
       retryable: canRenew || status >= 500 || status === 408 || status === 429,
     });
+  }
+}
+
+/** A large page on a slow link must get through, so its progress is told. Heartbeats are none. */
+async function readText(response: Response, onProgress: () => void): Promise<string> {
+  // Some stand-ins for `fetch` have no web streams.
+  const reader = response.body?.getReader?.();
+  if (!reader) return response.text();
+  const decoder = new TextDecoder();
+  let text = "";
+  for (;;) {
+    const { done, value } = await reader.read();
+    const piece = decoder.decode(value, { stream: !done });
+    text += piece;
+    if (done) return text;
+    if (piece.trim()) onProgress();
   }
 }

@@ -28,18 +28,31 @@ export async function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   if (ms > 0) await waitFor(signal, (resolve) => [runtime.timer(ms, resolve)]);
 }
 
-/** Gives up on `work` after `ms`, or on `signal`, even if it ignores being aborted. */
+/**
+ * Gives up on `work` after `ms`, or on `signal`, even if it ignores being aborted.
+ * With `allow`, it can make sure of some more time.
+ */
 export async function withDeadline<T>(
   ms: number,
   signal: AbortSignal | undefined,
-  work: (signal: AbortSignal) => Promise<T>,
+  work: (signal: AbortSignal, allow: (ms: number) => void) => Promise<T>,
 ): Promise<T> {
   const controller = new AbortController();
   try {
     return await waitFor<T>(signal, (resolve, reject) => {
-      work(controller.signal).then(resolve, reject);
+      let dueAt = 0;
+      const allow = (moreMs: number) => {
+        dueAt = runtime.now() + moreMs;
+      };
+      const check = () => {
+        const leftMs = dueAt - runtime.now();
+        if (leftMs >= 1) cancel = runtime.timer(leftMs, check);
+        else reject(new Error(`no reply in ${ms} ms`));
+      };
+      work(controller.signal, allow).then(resolve, reject);
+      let cancel = runtime.timer(ms, check);
       return [
-        runtime.timer(ms, () => reject(new Error(`no reply in ${ms} ms`))),
+        () => cancel(),
         // In the same tick, so that a request which is about to be sent is not.
         listen(signal, "abort", () => controller.abort()),
       ];

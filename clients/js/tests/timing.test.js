@@ -101,6 +101,34 @@ test("a token source that fails slowly is neither live nor a cut", async () => {
   expect(reader.status).toMatchObject({ failures: 3, cuts: 0, holdMs: 25_000 });
 });
 
+/** A `fetch` whose every reply is `text`, a byte every 5 s. */
+function trickling(text) {
+  return vi.fn(async () => {
+    const bytes = [...Buffer.from(text)];
+    async function pull(stream) {
+      await new Promise((wake) => setTimeout(wake, 5000));
+      if (bytes.length) stream.enqueue(Uint8Array.of(bytes.shift()));
+      else stream.close();
+    }
+    return new Response(new ReadableStream({ pull }));
+  });
+}
+
+test("a page that is still arriving is waited for", async () => {
+  const events = [{ id: "1", channel: "a", data: "é" }];
+  const fetch = trickling(JSON.stringify({ events, next_cursor: "1" }));
+  const reader = collect(new Longhold({ url, fetch }), { channels: ["a"] });
+  await elapse(400_000);
+  expect([reader.seen, reader.status.failures]).toEqual([["é"], 0]);
+});
+
+test("heartbeats earn a request no time", async () => {
+  const fetch = trickling(" ".repeat(100));
+  collect(new Longhold({ url, fetch }), { channels: ["a"] });
+  await elapse(41_000);
+  expect(fetch).toHaveBeenCalledTimes(2);
+});
+
 test("an aborted job stops renewing its lease", async () => {
   const fetch = vi.fn(async () => Response.json({ id: "1" }));
   const controller = new AbortController();

@@ -7,6 +7,8 @@ from typing import Any
 
 import httpx
 
+from ._clock import Clock
+from ._core.pacing import ABORT_MARGIN
 from ._core.steps import Send
 from ._errors import Unreachable
 
@@ -32,10 +34,23 @@ def arguments(send: Send) -> dict[str, Any]:
     return {"method": send.method, "url": send.url, "content": send.body, "headers": headers}
 
 
-def extend(body: bytearray, chunk: bytes, send: Send) -> None:
-    body += chunk
-    if len(body) > REPLY_BYTES_MAX:
-        raise Unreachable(f"the reply from {send.url} is over 256 MiB; check the URL")
+class Download:
+    """A reply's body so far, and when to give up on the rest."""
+
+    def __init__(self, send: Send, clock: Clock) -> None:
+        self._url = send.url
+        self._clock = clock
+        self.body = bytearray()
+        self.began = clock.now()
+        self.deadline = self.began + send.timeout
+
+    def extend(self, chunk: bytes) -> None:
+        self.body += chunk
+        if len(self.body) > REPLY_BYTES_MAX:
+            raise Unreachable(f"the reply from {self._url} is over 256 MiB; check the URL")
+        # A large page on a slow link must get through. Heartbeats earn no time.
+        if chunk.strip():
+            self.deadline = max(self.deadline, self._clock.now() + ABORT_MARGIN)
 
 
 def no_reply(send: Send, cause: Exception | None = None) -> Unreachable:

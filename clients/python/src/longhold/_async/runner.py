@@ -82,15 +82,16 @@ class AsyncRunner:
             await self._clock.doze_async(self._alarm, deadline)
 
     async def _send(self, send: Send) -> Reply:
-        began = self._clock.now()
-        exchange = asyncio.create_task(self._exchange(send))
+        download = _http.Download(send, self._clock)
+        exchange = asyncio.create_task(self._exchange(send, download))
         exchange.add_done_callback(self._on_exchanged)
         try:
             if send.on_open:
-                await self._wait(began + LIVE_AFTER, exchange.done)
+                await self._wait(download.began + LIVE_AFTER, exchange.done)
                 if not exchange.done():
                     send.on_open()
-            await self._wait(began + send.timeout, exchange.done)
+            while not exchange.done() and self._clock.now() < download.deadline:
+                await self._wait(download.deadline, exchange.done)
             if not exchange.done():
                 raise _http.no_reply(send)
             return exchange.result()
@@ -103,12 +104,11 @@ class AsyncRunner:
             exchange.exception()  # After a stop nobody else looks, and asyncio would log it.
         self._alarm.set()
 
-    async def _exchange(self, send: Send) -> Reply:
-        body = bytearray()
+    async def _exchange(self, send: Send, download: _http.Download) -> Reply:
         try:
             async with self._http.stream(**_http.arguments(send)) as response:
                 async for chunk in response.aiter_bytes():
-                    _http.extend(body, chunk, send)
+                    download.extend(chunk)
         except _http.NETWORK_FAULTS as cause:
             raise _http.no_reply(send, cause) from cause
-        return Reply(response.status_code, response.headers, bytes(body))
+        return Reply(response.status_code, response.headers, bytes(download.body))

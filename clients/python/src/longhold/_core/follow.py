@@ -20,7 +20,6 @@ T = TypeVar("T")
 Handler = Callable[[Event], object]
 Resync = Callable[[CursorExpired], str | Awaitable[str]]
 
-ABORT_MARGIN = 15.0
 CUT_MIN = 1.0
 INSTANT = 0.5
 # The gateway's timer and ours need not agree exactly.
@@ -95,7 +94,7 @@ class Follower:
             "/v1/poll",
             lambda page, _: read_page(page),
             body,
-            timeout=hold + ABORT_MARGIN,
+            timeout=hold + pacing.ABORT_MARGIN,
             on_open=partial(self.monitor.set, state="live") if self._trust.is_intact else None,
         )
 

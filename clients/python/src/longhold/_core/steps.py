@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Send:
-    """Gives a `Reply`, or raises `Unreachable`, within `timeout` seconds."""
+    """Gives a `Reply`, or raises `Unreachable`, within `timeout` unless it is still arriving."""
 
     method: str
     url: str

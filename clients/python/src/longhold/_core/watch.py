@@ -6,7 +6,7 @@ from typing import Any
 from .._errors import Unreachable
 from .._models import State
 from . import pacing, replies
-from .follow import ABORT_MARGIN, CUT_MIN, INSTANT
+from .follow import CUT_MIN, INSTANT
 from .operations import is_missing_key, state_path
 from .session import Failure, Request, Retry, Session
 from .steps import Reply, Steps, Wait
@@ -67,7 +67,7 @@ def _held_read(
         return None, delay
 
     headers = {"if-none-match": seen.etag} if seen and seen.etag else {}
-    target, timeout = f"{path}?wait={hold:.3f}", hold + ABORT_MARGIN
+    target, timeout = f"{path}?wait={hold:.3f}", hold + pacing.ABORT_MARGIN
     return Request("GET", target, read, None, headers, timeout, statuses=(200, 304, 404))
 
 

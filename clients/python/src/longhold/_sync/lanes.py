@@ -24,20 +24,19 @@ class Lane:
         self._aborted = False
         self.process = os.getpid()
 
-    def exchange(self, send: Send) -> Reply:
+    def exchange(self, send: Send, download: _http.Download) -> Reply:
         # The timeout ends a connection attempt, which has no socket to shut yet.
         timeout = httpx.Timeout(None, connect=send.timeout)
         extensions = {"trace": self._trace}
-        body = bytearray()
         try:
             with self._client.stream(
                 **_http.arguments(send), timeout=timeout, extensions=extensions
             ) as response:
                 for chunk in response.iter_bytes():
-                    _http.extend(body, chunk, send)
+                    download.extend(chunk)
         except _http.NETWORK_FAULTS as cause:
             raise _http.no_reply(send, cause) from cause
-        return Reply(response.status_code, response.headers, bytes(body))
+        return Reply(response.status_code, response.headers, bytes(download.body))
 
     def _trace(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):

@@ -91,19 +91,20 @@ class Runner:
 
         def exchange() -> None:
             try:
-                reply.set_result(lane.exchange(send))
+                reply.set_result(lane.exchange(send, download))
             except Exception as failure:
                 reply.set_exception(failure)
             self.wake()
 
-        began = self._clock.now()
+        download = _http.Download(send, self._clock)
         threading.Thread(target=exchange, name="longhold request", daemon=True).start()
         try:
             if send.on_open:
-                self._wait(began + LIVE_AFTER, reply.done)
+                self._wait(download.began + LIVE_AFTER, reply.done)
                 if not reply.done():
                     send.on_open()
-            self._wait(began + send.timeout, reply.done)
+            while not reply.done() and self._clock.now() < download.deadline:
+                self._wait(download.deadline, reply.done)
         finally:
             if finished := reply.done():
                 self._lanes.give_back(lane)
