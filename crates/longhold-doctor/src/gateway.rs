@@ -1,11 +1,9 @@
 //! The gateway's settings that a proxy or a plan has to agree with.
 
 use std::net::SocketAddr;
-use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::Context;
-use longhold_server::{Settings, parse_duration};
+use longhold_server::Settings;
 
 pub struct Gateway {
     pub listen: SocketAddr,
@@ -23,39 +21,22 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn of(settings: &Settings) -> anyhow::Result<Self> {
-        let listing = Listing(format!("{settings:#?}"));
-        Ok(Self {
+    pub fn of(settings: &Settings) -> Self {
+        let bounds = settings.bounds();
+        Self {
             listen: settings.listen(),
             prefix: settings.prefix().into(),
             has_tls: settings.certificate().is_some(),
-            hold_base: listing.time("hold", "base")?,
-            hold_max: listing.time("hold", "max")?,
-            stream_heartbeat: listing.time("stream", "heartbeat")?,
-            idle_timeout: listing.time("server", "idle_timeout")?,
-            waiters: listing.value("limits", "waiters")?,
-            waiters_per_tenant: listing.value("limits", "waiters_per_tenant")?,
-            shorten_above: listing.value("pressure", "shorten_above")?,
-            batch_bytes: listing.value("limits", "batch_bytes")?,
-            header_bytes: listing.value("limits", "header_bytes")?,
-        })
-    }
-}
-
-/// `Settings` as it prints itself, a key to a line. It has no getters for these keys.
-struct Listing(String);
-
-impl Listing {
-    fn value<T: FromStr>(&self, section: &str, key: &str) -> anyhow::Result<T> {
-        let (heading, label) = (format!("    {section}: "), format!("        {key}: "));
-        let mut lines = self.0.lines().skip_while(|line| !line.starts_with(&heading));
-        let text = lines.find_map(|line| line.strip_prefix(&label)?.strip_suffix(','));
-        text.and_then(|it| it.parse().ok()).with_context(|| format!("cannot read {section}.{key}"))
-    }
-
-    fn time(&self, section: &str, key: &str) -> anyhow::Result<Duration> {
-        parse_duration(&self.value::<String>(section, key)?, "0s", "24h")
-            .map_err(anyhow::Error::msg)
+            hold_base: bounds.hold_base,
+            hold_max: bounds.hold_max,
+            stream_heartbeat: bounds.stream_heartbeat,
+            idle_timeout: bounds.idle_timeout,
+            waiters: bounds.waiters,
+            waiters_per_tenant: bounds.waiters_per_tenant,
+            shorten_above: bounds.shorten_above,
+            batch_bytes: bounds.batch_bytes,
+            header_bytes: bounds.header_bytes,
+        }
     }
 }
 
@@ -66,7 +47,7 @@ impl Gateway {
         for (key, value) in changes {
             settings.set(key, value).unwrap();
         }
-        Self::of(&settings).unwrap()
+        Self::of(&settings)
     }
 }
 

@@ -51,7 +51,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(options: &Options, settings: &Settings) -> anyhow::Result<Self> {
-        let gateway = Gateway::of(settings)?;
+        let gateway = Gateway::of(settings);
         let layers = Layer::parse_all(&options.via)?;
         let timeouts = (!layers.is_empty() || options.client_timeout.is_some()).then(|| {
             let hold = options.hold.unwrap_or(gateway.hold_max);

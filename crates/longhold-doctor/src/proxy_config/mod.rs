@@ -72,7 +72,7 @@ impl Proxy {
 }
 
 pub fn generate(options: &Options, settings: &Settings) -> anyhow::Result<String> {
-    let gateway = Gateway::of(settings)?;
+    let gateway = Gateway::of(settings);
     let timeout = time::timeout_for(gateway.hold_max.max(gateway.stream_heartbeat));
     let upstreams = upstreams(options, &gateway)?;
     check(options, &gateway, timeout)?;

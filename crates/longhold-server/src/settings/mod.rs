@@ -12,6 +12,7 @@ mod values;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 pub(crate) use network::prefix as parse_prefix;
 pub use table::Settings;
@@ -55,6 +56,20 @@ impl fmt::Debug for Secret {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("(secret)")
     }
+}
+
+/// What a proxy or a plan has to agree with.
+#[doc(hidden)]
+pub struct Bounds {
+    pub hold_base: Duration,
+    pub hold_max: Duration,
+    pub stream_heartbeat: Duration,
+    pub idle_timeout: Duration,
+    pub waiters: u64,
+    pub waiters_per_tenant: u64,
+    pub shorten_above: f64,
+    pub batch_bytes: u64,
+    pub header_bytes: u64,
 }
 
 impl Cors {
@@ -131,6 +146,22 @@ impl Settings {
         let spare = (open_files / 20).max(128).min(open_files / 2);
         self.sockets = (open_files - spare).max(1);
         Some(self.sockets).filter(|sockets| *sockets < self.limits.waiters)
+    }
+
+    /// For the command, and no part of the promised interface.
+    #[doc(hidden)]
+    pub fn bounds(&self) -> Bounds {
+        Bounds {
+            hold_base: self.hold.base,
+            hold_max: self.hold.max,
+            stream_heartbeat: self.stream.heartbeat,
+            idle_timeout: self.server.idle_timeout,
+            waiters: self.limits.waiters as u64,
+            waiters_per_tenant: self.limits.waiters_per_tenant as u64,
+            shorten_above: self.pressure.shorten_above,
+            batch_bytes: self.limits.batch_bytes as u64,
+            header_bytes: self.limits.header_bytes as u64,
+        }
     }
 
     pub(crate) fn retention_bytes(&self) -> u64 {
