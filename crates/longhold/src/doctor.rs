@@ -56,10 +56,16 @@ async fn test(mut args: Args) -> anyhow::Result<Report> {
         options::local_url(&settings, settings.listen())
     });
     let credentials = match args.token.filter(is_given) {
+        Some(token) if is_inherited(&token) => Credentials::Inherited(token),
         Some(token) => Credentials::Given(token),
         None => Signer::find(&settings)?.map_or(Credentials::None, local_credentials),
     };
     examine(&url, &args.options, credentials, |line| note(line)).await
+}
+
+/// Whether clap took it from the variable, and not from the flag.
+fn is_inherited(token: &str) -> bool {
+    !std::env::args_os().any(|arg| arg.to_string_lossy().ends_with(token))
 }
 
 fn local_credentials(signer: Signer) -> Credentials {

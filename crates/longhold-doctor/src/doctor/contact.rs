@@ -22,6 +22,8 @@ const TRAIL_TRIES_MAX: usize = 12;
 pub enum Credentials {
     None,
     Given(String),
+    /// From the environment, and so perhaps not meant for this URL.
+    Inherited(String),
     /// Signs a token with that lifetime and no grants.
     Local(Box<dyn Fn(Duration) -> String>),
 }
@@ -52,7 +54,8 @@ impl Contact {
         let is_guarded = matches!(reply.status, Some(401 | 403));
         let token = match credentials {
             Credentials::Given(token) if is_gateway || is_guarded => Some(token.clone()),
-            // Only to what has shown itself to be a gateway.
+            // These go only to what has shown itself to be a gateway.
+            Credentials::Inherited(token) if is_gateway => Some(token.clone()),
             Credentials::Local(sign) if is_gateway => {
                 tell("Signing in with a short-lived token that grants nothing.");
                 Some(sign(TOKEN_SPARE_LIFE))

@@ -13,9 +13,9 @@ pub fn lacks_token(error: &ApiError) -> bool {
 }
 
 pub fn explain(path: &Path, reply: &Exchange, credentials: &Credentials) -> anyhow::Error {
-    let url = path.name();
+    let (url, quote) = (path.name(), |text: &str| quoted(&path.without_token(text)));
     if let Some(error) = reply.refusal()
-        && let Some(explained) = explain_refusal(url, &error, path.is_signed_in(), credentials)
+        && let Some(explained) = explain_refusal(path, &error, credentials)
     {
         return explained;
     }
@@ -28,11 +28,12 @@ pub fn explain(path: &Path, reply: &Exchange, credentials: &Credentials) -> anyh
         (None, _) => anyhow!("{url} took the request and never answered; check that it is up"),
         (Some(status @ 300..=399), _) => anyhow!(
             "{url} redirects ({status}) to {}; if the gateway is there, test that URL instead",
-            quoted(reply.header("location").split('?').next().unwrap_or_default())
+            quote(reply.header("location").split(['?', '#']).next().unwrap_or_default())
         ),
         (Some(status @ (401 | 403 | 407)), _) => anyhow!(
             "{url} answers {status}, and not as longhold does; it is another server, or \
-             something in front of the gateway wants its own sign-in"
+             something in front of the gateway wants its own sign-in, which --token can give if \
+             it is a bearer token"
         ),
         (Some(429), _) => anyhow!("something at {url} limits requests (429); try again later"),
         (Some(status @ (502..=504 | 520..=530)), _) => anyhow!(
@@ -42,24 +43,23 @@ pub fn explain(path: &Path, reply: &Exchange, credentials: &Credentials) -> anyh
         (Some(status), _) => anyhow!(
             "{url} is not a longhold gateway: /v1/probe gets a {status} that begins {}; check \
              the URL, and include the gateway's path prefix if it has one",
-            quoted(&reply.text())
+            quote(&reply.text())
         ),
     }
 }
 
 fn explain_refusal(
-    url: &str,
+    path: &Path,
     error: &ApiError,
-    sent_token: bool,
     credentials: &Credentials,
 ) -> Option<anyhow::Error> {
-    let said = printable(&error.message);
+    let (url, said) = (path.name(), printable(&path.without_token(&error.message)));
     Some(match (error.code.status(), credentials) {
         (404, _) if error.message.starts_with("there is no route") => anyhow!(
             "there is a longhold gateway at {url}, but no probe under that path; check the URL's \
              prefix and the gateway's version (it said: {said})"
         ),
-        (401, _) if !sent_token => return None,
+        (401, _) if !path.is_signed_in() => return None,
         (401, _) if lacks_token(error) => anyhow!(
             "the token did not reach the gateway, so a proxy strips the Authorization header; \
              have it pass that header on"

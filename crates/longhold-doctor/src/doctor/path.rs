@@ -54,6 +54,15 @@ impl Path {
         Ok(())
     }
 
+    /// A server may repeat the token in what it says.
+    pub fn without_token(&self, text: &str) -> String {
+        let bearer = self.bearer.as_ref().and_then(|bearer| bearer.to_str().ok());
+        match bearer.and_then(|bearer| bearer.strip_prefix("Bearer ")) {
+            Some(token) if !token.is_empty() => text.replace(token, "(the token)"),
+            _ => text.into(),
+        }
+    }
+
     pub fn is_signed_in(&self) -> bool {
         self.bearer.is_some()
     }

@@ -53,25 +53,50 @@ fn what_stands_in_the_way_is_named() {
     finished.fails(2, json["error"].as_str().unwrap()).fails(2, "needs a token");
 }
 
-#[test]
-fn a_server_that_is_not_a_gateway_is_sent_no_signed_token() {
-    let gateway = setup().start();
+/// Answers 401, and to a request with a token, `status` with that token. It passes on each head.
+fn stranger(status: u16) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind(ANY_PORT).unwrap();
     let (address, (heads, received)) = (listener.local_addr().unwrap(), mpsc::channel());
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
             let lines = BufReader::new(&socket).lines().map_while(Result::ok);
-            let _ = heads.send(lines.take_while(|line| !line.is_empty()).collect::<String>());
-            let body = r#"{"error":"unauthorized","message":"\u001b[2JPlease sign in"}"#;
-            let _ = write!(socket, "HTTP/1.1 401 Unauthorized\r\nConnection: close\r\n\r\n{body}");
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let _ = heads.send(head.concat());
+            let token = head.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
+            let (status, said) = token.map_or((401, r"\u001b[2JSign in"), |token| (status, token));
+            let _ = write!(
+                socket,
+                "HTTP/1.1 {status} No\r\nConnection: close\r\nLocation: /{said}\r\n\r\n\
+                 {{\"message\":\"{said}\",\"error\":\"unauthorized\"}}"
+            );
         }
     });
+    (address.to_string(), received)
+}
 
-    let finished = doctor(&gateway, &address.to_string(), &[]);
+#[test]
+fn a_server_that_is_not_a_gateway_is_sent_no_token_that_was_not_meant_for_it() {
+    let (gateway, (address, received)) = (setup().start(), stranger(401));
 
-    assert_lacks(&finished.fails(2, "not as longhold does").stderr, "\u{1b}");
+    let signing = doctor(&gateway, &address, &[]);
+    let inheriting = run(gateway.command(&["doctor", &address]).env("LONGHOLD_TOKEN", "s3cret"));
+
+    for finished in [signing, inheriting] {
+        assert_lacks(&finished.fails(2, "not as longhold does").stderr, "\u{1b}");
+    }
     let heads = received.try_iter().collect::<String>().to_lowercase();
     assert!(heads.contains("/v1/probe") && !heads.contains("authorization"), "{heads}");
+    run(gateway.command(&["doctor"]).env("LONGHOLD_TOKEN", "a.b.c")).fails(2, "refuses the token");
+}
+
+#[test]
+fn a_token_that_a_server_repeats_is_not_printed() {
+    let gateway = setup().start();
+    for status in [302, 401, 500] {
+        let finished = doctor(&gateway, &stranger(status).0, &["--json", "--token", "s3cret"]);
+        finished.fails(2, "(the token)");
+        assert_lacks(&format!("{}{}", finished.stdout, finished.stderr), "s3cret");
+    }
 }
 
 #[test]
