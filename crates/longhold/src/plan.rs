@@ -2,11 +2,13 @@
 
 use std::io::Write;
 
+use clap::error::ErrorKind;
 use longhold_doctor::plan::{Options, Plan};
 
 use crate::options::Local;
 
 #[derive(clap::Args)]
+#[command(after_help = "Exits with 1 if holds would be cut, and 2 if it could not plan.")]
 pub struct Args {
     #[command(flatten)]
     options: Options,
@@ -15,7 +17,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let plan = Plan::new(&args.options, &args.local.settings()?)?;
+    let plan = args.local.settings().and_then(|settings| Plan::new(&args.options, &settings));
+    // So that a script never takes a mistyped name for a stack that cuts.
+    let plan = plan.unwrap_or_else(|error| {
+        clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit()
+    });
     std::io::stdout().write_all(plan.render().as_bytes())?;
     anyhow::ensure!(plan.fits(), "holds would be cut; shorten them, or raise the timeout");
     Ok(())

@@ -30,5 +30,7 @@ fn capacity_stands_beside_the_other_transports() {
 
 #[test]
 fn an_unknown_platform_is_named() {
-    assert_eq!(plan("", &["--via", "alb,fastly"]).fails(1, "\"fastly\" is an unknown").stdout, "");
+    assert_eq!(plan("", &["--via", "alb,fastly"]).fails(2, "\"fastly\" is an unknown").stdout, "");
+    plan("", &[]).fails(2, "nothing to plan");
+    plan("[hold]\nmax = 'soon'", &["--via", "alb"]).fails(2, "hold.max");
 }
