@@ -13,6 +13,8 @@ import { fixesFor } from "./report.js";
 
 /** Two cuts this near are by one timer. */
 const AGREEMENT_MS = 500;
+/** What fails sooner was refused, and not timed out. */
+const TIMER_MIN_MS = 300;
 /** A safe hold is a sixth under the limit, or this much. */
 const ROOM_MS_MAX = 5000;
 /** A limit is measured a little short as often as long. */
@@ -33,7 +35,7 @@ export function limitOf(holds) {
   const silent = holds.filter((hold) => !hold.beats);
   const failed = silent.filter(hasFailed).sort((a, b) => a.waitMs - b.waitMs);
   const ages = failed.flatMap((hold) => hold.cutMs ?? []).sort((a, b) => a - b);
-  for (const lowMs of ages) {
+  for (const lowMs of ages.filter((ms) => ms >= TIMER_MIN_MS)) {
     const cuts = failed.filter(({ cutMs }) => cutMs && Math.abs(cutMs - lowMs) <= AGREEMENT_MS);
     // Those that began together may have met one outage.
     if (new Set(cuts.map((cut) => cut.delayMs)).size > 1) return { lowMs, highMs: lowMs, cuts };

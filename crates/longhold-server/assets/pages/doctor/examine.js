@@ -130,5 +130,9 @@ export async function examine({ contact, holds, findings }, longestMs) {
     if (!limit || limit.highMs - limit.lowMs <= NARROW_ENOUGH_MS) break;
     await climb(rungs(limit.lowMs, limit.highMs, atOnce));
   }
+  const hasFailures = ended.some((it) => it.exchange.ending !== "answered");
+  if (hasFailures && !limitOf(ended) && !(await contact.path.probe({})).report) {
+    throw new Error("the gateway stopped answering during the test; try again once it is back");
+  }
   findings.unshift(...readHolds(contact, ended));
 }

@@ -97,6 +97,12 @@ export class Path {
     }
     exchange.tookMs = performance.now() - began;
     const json = parse(exchange.body);
+    // Such a reply comes at once, and would pass for a hold that got through.
+    if (json?.nonce && json.id !== id) {
+      throw new Error(
+        "the gateway's reply is not to the request that was sent, so a proxy drops the query string or answers from a cache; have it pass every request on, whole",
+      );
+    }
     if (json?.nonce && json.outcome === "complete") {
       return { ...exchange, ending: "answered", report: json };
     }

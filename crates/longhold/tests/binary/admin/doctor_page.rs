@@ -16,12 +16,18 @@ fn gateway(hold_max: &str) -> Gateway {
     Setup::new().proxied().set("hold.base", "1s").set("hold.max", hold_max).start()
 }
 
-/// Runs the test from a link, and returns its report.
-fn examine(url: &str, gateway: &Gateway, longest_s: &str) -> String {
+/// Starts the test from a link.
+fn begin(url: &str, gateway: &Gateway, longest_s: &str) -> Page {
     let token = gateway.api.token.as_ref().unwrap();
     let mut page = Page::open(&format!("{url}/doctor#token={token}"));
     page.fill("longest", longest_s);
     page.click("Start the test");
+    page
+}
+
+/// Runs the test, and returns its report.
+fn examine(url: &str, gateway: &Gateway, longest_s: &str) -> String {
+    let (mut page, token) = (begin(url, gateway, longest_s), gateway.api.token.as_ref().unwrap());
     page.wait_for("Copy the report");
     let report = page.evaluate("document.getElementById('report').value");
     let report = report.as_str().unwrap();
@@ -90,12 +96,25 @@ fn buffering_hidden_disconnects_and_a_wrong_clock_are_found() {
 }
 
 #[test]
-fn a_page_that_is_not_the_gateways_is_no_diagnosis() {
+fn a_reply_that_is_not_to_the_probe_is_no_diagnosis() {
     let gateway = gateway("3s");
-    let nginx = Nginx::in_front_of(&gateway, "location /live/v1 { return 200 '<b>Sign in</b>'; }");
-    let mut page = Page::open(&format!("{}/doctor", nginx.api.url));
-    page.click("Start the test");
-    assert_lacks(&page.wait_for("Something other than the gateway answered"), "Checks");
+    for (directives, message) in [
+        ("location /live/v1 { return 200 '<b>Sign in</b>'; }", "Something other than the gateway"),
+        ("set $args '';", "a proxy drops the query string"),
+    ] {
+        let nginx = Nginx::in_front_of(&gateway, directives);
+        assert_lacks(&begin(&nginx.api.url, &gateway, "3").wait_for(message), "Checks");
+    }
+}
+
+#[test]
+fn a_gateway_that_goes_away_is_no_diagnosis() {
+    let mut gateway = gateway("55s");
+    let mut page = begin(&gateway.api.url, &gateway, "30");
+    page.wait_for("2 s so far");
+    gateway.keep_port();
+    gateway.kill();
+    assert_lacks(&page.wait_for("The gateway stopped answering"), "breaks live updates");
 }
 
 #[test]
@@ -110,7 +129,7 @@ fn a_total_timer_that_leaves_no_sign_is_not_blamed_on_anyone() {
 
 /// Waiting out real silence takes half a minute.
 #[test]
-fn silence_is_bracketed_and_one_outage_is_no_timer() {
+fn silence_is_bracketed_and_an_outage_or_a_refusal_is_no_timer() {
     let gateway = gateway("3s");
     let mut page = Page::open(&format!("{}/doctor", gateway.api.url));
     let limits = page.evaluate(
@@ -120,10 +139,11 @@ fn silence_is_bracketed_and_one_outage_is_no_timer() {
                 [hold(20e3, "answered"), hold(40e3, "silence"), hold(60e3, "silence")],
                 [hold(20e3, "answered"), hold(40e3, "silence"), hold(60e3, "answered")],
                 [hold(40e3, "reset", 9000), hold(60e3, "reset", 9000), hold(60e3, "reset", 8200, 800)],
+                [hold(40e3, "status", 5), hold(60e3, "status", 6), hold(60e3, "status", 4, 800)],
             ].map(limitOf).map((limit) => limit ? [limit.lowMs, limit.highMs] : null);
         })"#,
     );
-    assert_eq!(limits, json!([[20_000, 40_000], null, null]));
+    assert_eq!(limits, json!([[20_000, 40_000], null, null, null]));
 }
 
 /// Closes a connection once a probe on it has gone on for `limit`.
