@@ -174,6 +174,12 @@ impl Log {
         self.shared.live.lock().history.head_cursor()
     }
 
+    /// The cursor for a position, if it is from the trim point to the head.
+    pub fn cursor_at(&self, position: u64) -> Option<Cursor> {
+        let history = &self.shared.live.lock().history;
+        (history.trimmed..=history.head).contains(&position).then(|| history.cursor_at(position))
+    }
+
     /// Makes sure that what other gateways and applications have committed so far is in view.
     pub async fn catch_up(&self) -> Result<(), ApiError> {
         if self.shared.store.is_shared() { Box::pin(self.refresh()).await } else { Ok(()) }

@@ -59,7 +59,8 @@ pub fn text(
     let metrics = admin.map(|admin| format!("Metrics are at http://{admin}/metrics\n"));
     format!(
         "longhold {version} is listening on {listening}\n\
-         {kept}\n{metrics}\n\
+         {kept}\n\
+         The operator's page is at {url}/admin\n{metrics}\n\
          Try these in another terminal{condition}:\n\n  \
          {longhold} publish demo greeting '{{\"hello\":\"world\"}}'{flags}\n\
          {curl}  {longhold} tail demo{flags}\n\n",

@@ -1,4 +1,4 @@
-import { byId, duration, element, prose, update } from "../shared/page.js";
+import { byId, duration, element, messageOf, prose, update } from "../shared/page.js";
 import { loadPlatforms, names, withDefault } from "../shared/platforms.js";
 import { percent } from "./charts.js";
 
@@ -76,4 +76,15 @@ export function showFindings(figures) {
     update(card, parts);
   });
   document.title = findings.length ? `(${findings.length}) longhold` : "longhold";
+}
+
+/** @param {import("./main.js").Figures} figures */
+export function showWarnings({ warnings }) {
+  const card = (/** @type {string} */ text) =>
+    element(
+      "article.card.toned.warning",
+      element("div.heading", element("h3", "The store warns"), element("p", messageOf(text))),
+    );
+  update(byId("warnings"), warnings.map(card));
+  byId("warnings").hidden = warnings.length === 0;
 }

@@ -1,7 +1,7 @@
 import { byId, messageOf, takeTokenFromLink } from "../shared/page.js";
 import { browser } from "./browse.js";
 import { startInspector } from "./explain.js";
-import { showFindings } from "./findings.js";
+import { showFindings, showWarnings } from "./findings.js";
 import { showLive } from "./live.js";
 import { showOutcomes } from "./outcomes.js";
 import { ask, hasToken, Refusal, setToken } from "./session.js";
@@ -15,6 +15,7 @@ import { ask, hasToken, Refusal, setToken } from "./session.js";
  * @property {number} window_ms
  * @property {boolean} is_draining
  * @property {boolean} is_store_well
+ * @property {string[]} warnings The store's
  * @property {number} waiters
  * @property {number} waiters_limit
  * @property {Record<"polls" | "closes" | "published" | "sheds", number>} totals
@@ -38,6 +39,8 @@ const tokenField = byId("token", HTMLInputElement);
 let access = "unknown";
 /** The view on show, if any. */
 let shown = "";
+/** Whose events, state and answers the page holds. @type {string | null} */
+let owner = null;
 let timer = 0;
 let latestRefresh = 0;
 
@@ -65,6 +68,9 @@ function showStatus(tone, text) {
 
 /** @param {Figures} figures */
 function show(figures) {
+  // A fresh page, so that nothing of one tenant is left for another's admin.
+  if (owner !== null && owner !== figures.tenant) return location.reload();
+  owner = figures.tenant;
   access = figures.tenant === null ? "figures" : "everything";
   const tenant = figures.tenant === null ? "" : `Tenant ${figures.tenant} · `;
   byId("whose").textContent = `${tenant}v${figures.version} · instance ${figures.instance}`;
@@ -72,6 +78,7 @@ function show(figures) {
   if (figures.is_draining) showStatus("warning", "Draining");
   else if (!figures.is_store_well) showStatus("error", "Store failing");
   else showStatus("fine", "Live");
+  showWarnings(figures);
   showFindings(figures);
   showLive(figures);
   showOutcomes(figures);

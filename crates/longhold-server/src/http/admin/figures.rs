@@ -25,6 +25,7 @@ pub fn figures(engine: &Engine, viewer: Option<&Tenant>) -> Value {
         "window_ms": millis(recent.window()),
         "is_draining": engine.is_draining(),
         "is_store_well": engine.log.store_answers() && engine.log.breaker() == Phase::Closed,
+        "warnings": engine.log.warnings(),
         "waiters": engine.seats.taken(),
         "waiters_limit": settings.limits.waiters,
         "totals": telemetry.metrics.totals(),

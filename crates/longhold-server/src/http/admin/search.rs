@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use longhold_protocol::{After, ApiError, Cursor, ErrorCode};
+use longhold_protocol::{After, ApiError, Cursor};
 
 use crate::engine::Engine;
 use crate::log::Page;
@@ -42,7 +42,7 @@ impl<'a> Search<'a> {
     pub async fn latest(mut self, last: Cursor, count: usize) -> Result<Found, ApiError> {
         let (mut found, mut span) = (Found::default(), count as u64);
         loop {
-            let after = self.before(last, span).await?;
+            let after = self.before(last, span);
             match self.scan(after, last, count).await? {
                 Some(records) => found.records = records,
                 None => return Ok(Found { gave_up: true, ..found }),
@@ -56,23 +56,17 @@ impl<'a> Search<'a> {
 
     /// The event with this id, if it is of interest.
     pub async fn exactly(mut self, id: Cursor) -> Result<Found, ApiError> {
-        let after = self.before(id, 1).await?;
+        let after = self.before(id, 1);
         let scanned = self.scan(after, id, 1).await?;
         let gave_up = scanned.is_none();
         let records = scanned.into_iter().flatten().filter(|record| record.id() == id).collect();
         Ok(Found { records, gave_up })
     }
 
-    /// A place that is at least `span` before `cursor`. Beyond the cursor's own epoch no cursor
-    /// can be made up, so that leaves the start.
-    async fn before(&self, cursor: Cursor, span: u64) -> Result<After, ApiError> {
-        let Some(position) = cursor.position().checked_sub(span) else { return Ok(After::Start) };
-        let after = Cursor::from_parts(position, cursor.epoch()).into();
-        let mut reader = self.engine.log.reader(self.interest, after, [0; 2]);
-        match reader.read(PageLimit { events: 1, bytes: 1 }).await {
-            Err(error) if error.code == ErrorCode::CursorExpired => Ok(After::Start),
-            other => other.map(|_| after),
-        }
+    /// The place `span` before `cursor`, or the start if the log does not reach that far back.
+    fn before(&self, cursor: Cursor, span: u64) -> After {
+        let position = cursor.position().checked_sub(span);
+        position.and_then(|it| self.engine.log.cursor_at(it)).map_or(After::Start, After::from)
     }
 
     /// `None` at the bound.
@@ -94,5 +88,41 @@ impl<'a> Search<'a> {
             after = scan.through.into();
         }
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use longhold_protocol::Tenant;
+
+    use super::*;
+    use crate::http::admin::interest;
+    use crate::testing::event;
+    use crate::{Gateway, Settings};
+
+    #[tokio::test]
+    async fn looking_back_past_a_restart_does_not_read_the_log_from_its_start() {
+        let (folder, tenant) = (tempfile::TempDir::new().unwrap(), Tenant::default());
+        let mut settings = Settings::default();
+        settings.set("store.data", folder.path().to_str().unwrap()).unwrap();
+        let gateway = Gateway::open(settings.clone()).await.unwrap();
+        let mut ids = Vec::new();
+        for _ in 0..25 {
+            let events = (0..100).map(|number| event("a", number)).collect();
+            ids.extend(gateway.publish_batch(&tenant, events, None).await.unwrap());
+        }
+        gateway.close().await;
+        drop(gateway);
+        let gateway = Gateway::open(settings).await.unwrap();
+        let last = gateway.publish(&tenant, event("a", 0)).await.unwrap();
+        assert_ne!(last.epoch(), ids[0].epoch());
+
+        let interest = interest(&tenant, "a").unwrap();
+        let search = || Search { pages_left: 1, ..Search::new(&gateway.engine, &interest) };
+        let found = search().latest(last, 3).await.unwrap();
+        let found: Vec<_> = found.records.iter().map(|record| record.id()).collect();
+        assert_eq!(found, [ids[2498], ids[2499], last]);
+        assert_eq!(search().exactly(last).await.unwrap().records.len(), 1);
+        assert_eq!(gateway.engine.log.cursor_at(last.position() + 1), None);
     }
 }

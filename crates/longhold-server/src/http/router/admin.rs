@@ -12,6 +12,7 @@ use axum::routing::{get, post};
 use longhold_protocol::{ApiError, Tenant};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::incoming::{read_body, read_head, sign_in};
 use super::pages;
@@ -37,6 +38,8 @@ macro_rules! ask {
     ($answer:path) => {
         post(async |State(engine): State<Arc<Engine>>, request: extract::Request| {
             let (grants, question) = read_question(&engine, request).await?;
+            // The question may be about what another gateway has just done.
+            engine.log.catch_up().await?;
             let answer = $answer(&engine, &grants.tenant, question).await?;
             engine.auth.admit(grants)?;
             Ok::<_, Reply>(reply(&answer))
@@ -45,9 +48,11 @@ macro_rules! ask {
 }
 
 pub fn routes(address: Address) -> Router<Arc<Engine>> {
+    let turn = Arc::new(Mutex::new(()));
+    let figures = move |engine, head| show_figures(address, Arc::clone(&turn), engine, head);
     pages::files_of("admin")
         .route("/admin", get(move |engine, head| page(address, engine, head)))
-        .route("/admin/api/figures", get(move |engine, head| show_figures(address, engine, head)))
+        .route("/admin/api/figures", get(figures))
         .route("/admin/api/events", ask!(browse::events))
         .route("/admin/api/state", ask!(browse::state))
         .route("/admin/api/explain", ask!(explain::explain))
@@ -69,14 +74,20 @@ async fn page(address: Address, State(engine): State<Arc<Engine>>, head: Parts) 
 
 async fn show_figures(
     address: Address,
+    turn: Arc<Mutex<()>>,
     State(engine): State<Arc<Engine>>,
     head: Parts,
 ) -> Result<Reply, Reply> {
     let request = read_head(&engine, &head);
     auth::check_same_origin(&request.headers.credentials)?;
     let tenant = viewer(address, &engine, &request).await?;
-    // Some milliseconds of sorting, which no poll should wait behind.
-    let work = tokio::task::spawn_blocking(move || figures::figures(&engine, tenant.as_ref()));
+    // Some milliseconds of sorting, which no poll should wait behind. However many ask, it takes
+    // one thread.
+    let turn = turn.lock_owned().await;
+    let work = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        figures::figures(&engine, tenant.as_ref())
+    });
     Ok(reply(&work.await.expect("only a bug stops it")))
 }
 

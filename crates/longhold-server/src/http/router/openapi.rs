@@ -173,7 +173,11 @@ impl Author<'_> {
             Content::Id => object(json!({"id": text})),
             Content::Ids => object(json!({"ids": {"type": "array", "items": text}})),
             Content::Revoked => object(json!({"revoked_at": text})),
-            Content::Status => object(json!({"status": text})),
+            Content::Status => {
+                let mut status = object(json!({"status": text}));
+                status["properties"]["warnings"] = json!({"type": "array", "items": text});
+                status
+            }
             Content::Ticket => {
                 object(json!({"ticket": text, "expires_at_ms": {"type": "integer"}}))
             }

@@ -82,7 +82,8 @@ impl Page {
     pub fn wait_for(&mut self, part: &str) -> String {
         let mut text = String::new();
         let found = eventually(|| {
-            text = self.evaluate("document.body.innerText").as_str().unwrap().into();
+            // There is none while the page reloads.
+            text = self.evaluate("document.body?.innerText").as_str().unwrap_or_default().into();
             text.contains(part).then_some(())
         });
         assert!(found.is_some(), "the page never showed {part:?}:\n{text}");

@@ -94,8 +94,15 @@ fn an_admin_signs_in_browses_and_inspects_and_text_stays_text() {
     assert_contains(&page.wait_for("Look at the grant"), r#"It names "<b>`eve`""#);
     assert_eq!(markup_in(&mut page), json!(null));
 
+    let other = gateway.api_with_token(&["--admin", "--tenant", "acme"]);
+    page.evaluate(&format!("location.hash = 'token={}'", other.token.unwrap()));
+    page.wait_for("Tenant acme");
+    let left = "document.body.textContent + document.getElementById('inspect-token').value";
+    let left = page.evaluate(left).to_string();
+    [MARKUP, "`eve`", user.token.as_ref().unwrap()].iter().for_each(|it| assert_lacks(&left, it));
+
     page.go_to(&format!("{}/admin", api.url));
-    page.wait_for("Tenant default");
+    page.wait_for("Tenant acme");
     drop(gateway);
     page.wait_for("out of date");
 }
@@ -105,6 +112,7 @@ fn the_private_address_shows_figures_at_once_and_wants_a_token_for_events() {
     let gateway = Setup::new().set("admin.listen", ANY_PORT).start();
     let greeting = gateway.process.stdout();
     let url = greeting.split_whitespace().find_map(|word| word.strip_suffix("/metrics")).unwrap();
+    assert_contains(&greeting, &format!("{}/admin\n", gateway.api.url));
     gateway.api.publish("c", r#""private""#);
 
     let mut page = Page::open(&format!("{url}/admin"));
