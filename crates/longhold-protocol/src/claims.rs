@@ -85,7 +85,8 @@ pub struct Access {
     pub subscribe: Vec<Pattern>,
     /// The channels the holder may publish to.
     pub publish: Vec<Pattern>,
-    /// Lets the holder read metrics, and revoke the tenant's tokens. It grants no channels.
+    /// Lets the holder read metrics, revoke the tenant's tokens, and read all of the tenant's
+    /// events and state on `/admin`, whatever `subscribe` says. It grants no polls or publishes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub admin: bool,
 }

@@ -63,7 +63,8 @@ impl Gateway {
         self.engine.seats.taken()
     }
 
-    /// The gateway's routes, to nest in an axum application.
+    /// The gateway's routes, to nest in an axum application. Besides `/v1/` they include
+    /// `/admin`, `/doctor`, `/metrics`, `/health` and `/ready`.
     ///
     /// A poll parked behind these keeps the buffers of the application's HTTP server.
     /// [`Gateway::serve`] holds one for a fraction of that. The `tls` settings and
@@ -92,8 +93,10 @@ impl Gateway {
         Ok(())
     }
 
-    /// Serves `/metrics`, `/health` and `/ready` on `listener`, in plain HTTP and to anyone who
-    /// can reach it, until `shutdown` ends.
+    /// Serves `/metrics`, `/health`, `/ready` and the figures and findings of `/admin` on
+    /// `listener`, in plain HTTP and to anyone who can reach it, until `shutdown` ends.
+    ///
+    /// The events and state on that page still need an admin's token.
     pub async fn serve_admin(&self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         http::serve(listener, Server::admin(Arc::clone(&self.engine)), None, shutdown).await;
     }

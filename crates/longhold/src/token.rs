@@ -19,7 +19,8 @@ pub struct Args {
     /// Channels that it may publish to; a final * matches a prefix
     #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
     publish: Vec<Pattern>,
-    /// Let it read metrics and revoke its tenant's tokens
+    /// Let it read metrics, revoke its tenant's tokens, and read all of its tenant's events and
+    /// state on /admin. For Prometheus, add --tenant with a name that has no events
     #[arg(long)]
     admin: bool,
     /// Whose channels those are

@@ -89,7 +89,7 @@ impl Setup {
         self.set("pressure.strain_delay", "0s")
     }
 
-    /// As `docs/operations.md` has it behind nginx.
+    /// Under a prefix, and trusting a proxy on this machine.
     pub fn proxied(self) -> Self {
         self.set("server.prefix", "/live").set("server.trusted_proxies", "127.0.0.1")
     }

@@ -23,7 +23,7 @@ pub struct Nginx {
     folder: TempDir,
 }
 
-/// The lines of `docs/operations.md`, for a gateway that is [`super::gateway::Setup::proxied`].
+/// Forwarding headers and upgrades, for a gateway that is [`super::gateway::Setup::proxied`].
 pub fn documented_directives() -> String {
     let forwarding = r#"proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
                         proxy_set_header X-Forwarded-Host $http_host;
