@@ -12,7 +12,7 @@ MARGIN = 28
 HEAD_HEIGHT = 82
 ROW_HEIGHT = 74
 BARS_LEFT = 330
-BAR_WIDTH_MAX = 270
+BAR_WIDTH_MAX = 255
 BAR_HEIGHT = 18
 SERVERS = {"longhold": "longhold", "nchan": "Nchan"}
 

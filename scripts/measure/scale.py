@@ -84,7 +84,12 @@ def section(figures: Figures, name: str) -> Figures:
 
 
 def machine(bench: Bench) -> Part:
-    park = medians([WORKLOADS["park"].on_longhold(bench) for _ in range(bench.runs)])
+    def after_a_pause() -> Figures:
+        # The kernel frees the last run's sockets lazily, which would hide this run's.
+        time.sleep(0 if bench.is_quick else 3)
+        return WORKLOADS["park"].on_longhold(bench)
+
+    park = medians([after_a_pause() for _ in range(bench.runs)])
     times = []
     # Where the gateways' data folders are.
     with tempfile.TemporaryFile(buffering=0) as file:

@@ -13,7 +13,7 @@ use crate::options::Local;
                         exits with 1 if any delivery was lost, repeated, out of order or wrong.")]
 pub struct Args {
     #[command(flatten)]
-    options: Options,
+    options: Box<Options>,
     #[command(flatten, next_help_heading = "Where the secret for --url is")]
     local: Local,
 }
@@ -25,7 +25,7 @@ pub fn run(Args { options, local }: Args) -> anyhow::Result<()> {
     );
     let as_json = options.json;
     let settings = options.has_url().then(|| local.settings()).transpose()?;
-    let report = block_on(measure(options, settings))?;
+    let report = block_on(measure(*options, settings))?;
     let text = if as_json { serde_json::to_string_pretty(&report)? + "\n" } else { report.table() };
     // The exit code is the verdict, even if nobody reads the rest.
     let _ = std::io::stdout().write_all(text.as_bytes());
