@@ -4,15 +4,16 @@
 //! however many waiters it does not concern.
 
 mod seats;
+mod subscriptions;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll, Waker};
 
-use longhold_protocol::{Cursor, Tenant};
+use longhold_protocol::{Cursor, Pattern, Tenant};
 use slab::Slab;
 use tokio::time::Instant;
 
 pub use seats::{Guest, Seat, Seats, SharedSocket};
+use subscriptions::{Link, Subscriptions};
 
 use crate::store::{ChannelKey, Interest};
 
@@ -22,9 +23,7 @@ pub struct WaiterId(usize);
 #[derive(Default)]
 pub struct Hub {
     waiters: Slab<Waiter>,
-    subscriptions: BTreeSet<(ChannelKey, usize)>,
-    /// How many prefixes of each length are subscribed to.
-    prefix_lengths: BTreeMap<usize, usize>,
+    subscriptions: Subscriptions,
 }
 
 struct Waiter {
@@ -32,6 +31,7 @@ struct Waiter {
     first_wake: Option<Wake>,
     /// Whose it is, for [`Hub::wake_tagged`].
     tags: [u32; 2],
+    subscriptions: Option<Link>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,43 +67,31 @@ impl Wakeups {
 
 impl Hub {
     pub fn subscribe(&mut self, interest: &Interest, tags: [u32; 2]) -> WaiterId {
-        let id = self.waiters.insert(Waiter { waker: None, first_wake: None, tags });
-        for pattern in interest.channels.patterns() {
-            self.subscriptions.insert((ChannelKey::of(&interest.tenant, pattern), id));
-            if pattern.is_prefix() {
-                *self.prefix_lengths.entry(pattern.stem().len()).or_default() += 1;
-            }
-        }
-        WaiterId(id)
+        let key = |pattern: &Pattern| {
+            let prefix_length = pattern.is_prefix().then(|| pattern.stem().len() as u8);
+            (ChannelKey::of(&interest.tenant, pattern), prefix_length)
+        };
+        self.add(interest.channels.patterns().iter().map(key), tags)
     }
 
     /// For one key of state.
     pub fn subscribe_to(&mut self, key: ChannelKey, tags: [u32; 2]) -> WaiterId {
-        let id = self.waiters.insert(Waiter { waker: None, first_wake: None, tags });
-        self.subscriptions.insert((key, id));
-        WaiterId(id)
+        self.add([(key, None)].into_iter(), tags)
     }
 
-    pub fn unsubscribe_from(&mut self, WaiterId(id): WaiterId, key: ChannelKey) {
-        self.waiters.remove(id);
-        self.subscriptions.remove(&(key, id));
+    pub fn unsubscribe(&mut self, WaiterId(id): WaiterId) {
+        self.subscriptions.remove(self.waiters.remove(id).subscriptions);
     }
 
-    /// `interest` is the one that was subscribed with.
-    pub fn unsubscribe(&mut self, WaiterId(id): WaiterId, interest: &Interest) {
-        self.waiters.remove(id);
-        for pattern in interest.channels.patterns() {
-            self.subscriptions.remove(&(ChannelKey::of(&interest.tenant, pattern), id));
-            let length = pattern.stem().len();
-            if pattern.is_prefix()
-                && let Some(count) = self.prefix_lengths.get_mut(&length)
-            {
-                *count -= 1;
-                if *count == 0 {
-                    self.prefix_lengths.remove(&length);
-                }
-            }
-        }
+    fn add(
+        &mut self,
+        keys: impl Iterator<Item = (ChannelKey, Option<u8>)>,
+        tags: [u32; 2],
+    ) -> WaiterId {
+        let id = self.waiters.vacant_key();
+        let subscriptions =
+            keys.fold(None, |last, key| Some(self.subscriptions.add(id, key, last)));
+        WaiterId(self.waiters.insert(Waiter { waker: None, first_wake: None, tags, subscriptions }))
     }
 
     /// Wakes those who want any of `channels`, which have new events just after `old_head`,
@@ -120,7 +108,8 @@ impl Hub {
         }
         for (tenant, channel) in channels {
             keys.push(ChannelKey::exact(tenant, channel));
-            for (&length, _) in self.prefix_lengths.range(..=channel.len()) {
+            for length in self.subscriptions.prefix_lengths().take_while(|it| *it <= channel.len())
+            {
                 keys.push(ChannelKey::prefix(tenant, &channel.as_bytes()[..length]));
             }
         }
@@ -128,8 +117,9 @@ impl Hub {
         keys.dedup();
         let wake = Wake::now(old_head);
         for key in keys {
-            let subscribed = self.subscriptions.range((key, 0)..=(key, usize::MAX));
-            wakers.extend(subscribed.filter_map(|&(_, id)| self.waiters[id].wake(wake)));
+            wakers.extend(
+                self.subscriptions.waiters(key).filter_map(|id| self.waiters[id].wake(wake)),
+            );
         }
         Wakeups(wakers)
     }
@@ -171,7 +161,7 @@ impl Hub {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.waiters.is_empty() && self.subscriptions.is_empty() && self.prefix_lengths.is_empty()
+        self.waiters.is_empty() && self.subscriptions.is_empty()
     }
 }
 
@@ -202,7 +192,7 @@ mod tests {
         }
         for (id, (interest, concerned)) in ids.into_iter().zip(&cases) {
             assert_eq!(hub.reset(id), concerned.then_some(first), "{interest:?}");
-            hub.unsubscribe(id, interest);
+            hub.unsubscribe(id);
         }
         assert!(hub.is_empty());
     }

@@ -168,7 +168,7 @@ impl Page {
 /// Delivery, timeout and disconnect all end here.
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
-        self.log.shared.live.lock().hub.unsubscribe(self.id, self.interest);
+        self.log.shared.live.lock().hub.unsubscribe(self.id);
     }
 }
 

@@ -119,6 +119,6 @@ impl Watcher<'_> {
 
 impl Drop for Watcher<'_> {
     fn drop(&mut self) {
-        self.log.shared.live.lock().hub.unsubscribe_from(self.id, ChannelKey::state(self.name));
+        self.log.shared.live.lock().hub.unsubscribe(self.id);
     }
 }

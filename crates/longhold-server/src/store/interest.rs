@@ -58,7 +58,7 @@ impl Interest {
 /// A hash of a tenant's channel or prefix, for indexes that hold no text.
 ///
 /// A match is only a candidate: events are always checked against the [`Interest`] itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelKey(u64);
 
 impl ChannelKey {

@@ -1,9 +1,11 @@
 //! A run of consecutive events in memory: the log's tail, or the whole memory store.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use longhold_protocol::{Cursor, Pattern};
 
 use super::scan::Collector;
@@ -18,13 +20,14 @@ pub struct Ring {
     /// The position just before the first record.
     base: u64,
     records: VecDeque<Arc<Record>>,
-    by_channel: BTreeSet<(ChannelKey, u64)>,
+    /// The positions of each channel's records, in order.
+    by_channel: HashMap<ChannelKey, VecDeque<u64>>,
     footprint: usize,
 }
 
 impl Ring {
     pub fn after(base: u64) -> Self {
-        Self { base, records: VecDeque::new(), by_channel: BTreeSet::new(), footprint: 0 }
+        Self { base, records: VecDeque::new(), by_channel: HashMap::default(), footprint: 0 }
     }
 
     pub fn base(&self) -> u64 {
@@ -42,7 +45,7 @@ impl Ring {
     pub fn push(&mut self, record: Arc<Record>) {
         assert_eq!(record.position(), self.end() + 1, "a ring has no gaps");
         self.footprint += record.footprint();
-        self.by_channel.insert((record.key(), record.position()));
+        self.by_channel.entry(record.key()).or_default().push_back(record.position());
         self.records.push_back(record);
     }
 
@@ -53,7 +56,18 @@ impl Ring {
         {
             self.base = record.position();
             self.footprint -= record.footprint();
-            self.by_channel.remove(&(record.key(), record.position()));
+            let Entry::Occupied(mut positions) = self.by_channel.entry(record.key()) else {
+                unreachable!("every record is indexed")
+            };
+            positions.get_mut().pop_front();
+            match positions.get().len() {
+                0 => drop(positions.remove()),
+                // Or a channel that was once busy would keep its room for ever.
+                left if left < positions.get().capacity() / 4 => {
+                    positions.get_mut().shrink_to(2 * left)
+                }
+                _ => {}
+            }
         }
     }
 
@@ -86,22 +100,25 @@ impl Ring {
 
     /// The positions that the index lists for the reader's channels, merged into log order.
     fn indexed(&self, interest: &Interest, after: u64, through: u64) -> impl Iterator<Item = u64> {
-        let mut keys: Vec<_> = (interest.channels.patterns().iter())
-            .map(|pattern| ChannelKey::of(&interest.tenant, pattern))
-            .collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let mut runs: Vec<_> = (keys.into_iter())
-            .map(|key| self.by_channel.range((key, after + 1)..=(key, through)))
-            .collect();
+        let keys =
+            interest.channels.patterns().iter().map(|it| ChannelKey::of(&interest.tenant, it));
+        let with_news =
+            keys.filter_map(|key| self.by_channel.get(&key)).filter(|it| it.back() > Some(&after));
+        let mut runs: Vec<_> =
+            with_news.map(|it| it.range(it.partition_point(|at| *at <= after)..)).collect();
         let count = runs.len();
-        let mut next_of = move |run: usize| Some(Reverse((runs[run].next()?.1, run)));
+        let mut next_of = move |run: usize| Some(Reverse((*runs[run].next()?, run)));
         let mut fronts: BinaryHeap<_> = (0..count).filter_map(&mut next_of).collect();
-        std::iter::from_fn(move || {
+        let merged = std::iter::from_fn(move || {
             let Reverse((position, run)) = fronts.pop()?;
             fronts.extend(next_of(run));
             Some(position)
-        })
+        });
+        // Two channels may share a key, and then their run comes twice.
+        let mut last = after;
+        merged
+            .take_while(move |at| *at <= through)
+            .filter(move |at| std::mem::replace(&mut last, *at) < *at)
     }
 
     fn end(&self) -> u64 {
