@@ -47,6 +47,15 @@ impl Permit {
         }
     }
 
+    pub fn of_request(headers: &HeaderMap, cors: &Cors) -> Self {
+        Self::of(origin_of(headers), cors)
+    }
+
+    pub fn add_to(self, mut response: Response, cors: &Cors) -> Response {
+        self.headers(cors, |name, value| append_header(&mut response, name, value));
+        response
+    }
+
     pub fn headers(self, cors: &Cors, mut add: impl FnMut(&'static str, &str)) {
         if !cors.origins.is_empty() {
             add("vary", "Origin");
@@ -65,19 +74,22 @@ impl Permit {
 
 pub async fn layer(State(engine): State<Arc<Engine>>, request: Request, next: Next) -> Response {
     let (cors, headers) = (&engine.settings.cors, request.headers());
-    let origin = headers.get_all(ORIGIN).iter().next_back().map(HeaderValue::as_bytes);
+    let origin = origin_of(headers);
     let permit = Permit::of(origin, cors);
     let is_preflight =
         request.method() == Method::OPTIONS && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD);
-    let mut response = match origin.filter(|_| is_preflight) {
+    let response = match origin.filter(|_| is_preflight) {
         Some(origin) if permit == Permit::None => unlisted(origin).into_response(),
         Some(_) => preflight(headers, cors),
         None => next.run(request).await,
     };
     let is_public = response.extensions().get::<ForAnyOrigin>().is_some();
     let permit = if is_public && permit == Permit::None { Permit::Anyone } else { permit };
-    permit.headers(cors, |name, value| append_header(&mut response, name, value));
-    response
+    permit.add_to(response, cors)
+}
+
+fn origin_of(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get_all(ORIGIN).iter().next_back().map(HeaderValue::as_bytes)
 }
 
 fn preflight(request: &HeaderMap, cors: &Cors) -> Response {

@@ -7,10 +7,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::header::ORIGIN;
 use axum::http::{Request, Response};
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, FutureExt};
 use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::rt::Executor;
 use hyper::server::conn::http2;
@@ -25,10 +25,10 @@ use super::arrival::{IDLE_MIN, unwanted};
 use super::inspect::head_too_large;
 use super::wire::{Socket, Wire};
 use crate::Settings;
+use crate::http::call::Route;
 use crate::http::cors::Permit;
-use crate::http::reply::append_header;
 use crate::http::request::Link;
-use crate::http::watchdog;
+use crate::http::{router, watchdog};
 
 /// A body goes to hyper in pieces, so that a peer that takes none of it can be noticed.
 const PIECE_BYTES: usize = 16 << 10;
@@ -92,31 +92,40 @@ fn answer(
 ) -> impl Future<Output = Result<Response<Paced>, Infallible>> + use<> {
     request.extensions_mut().insert(link);
     let write_timeout = server.engine.settings.server.write_timeout;
-    let response = match refuse_large_head(&request, &server.engine.settings) {
-        Some(refusal) => Err(Box::new(refusal)),
-        None => Ok(Box::pin(TowerToHyperService::new(server.router.clone()).call(request))),
-    };
+    let response = route(request, server);
     async move {
-        let response = match response {
-            Ok(routed) => routed.await?,
-            Err(refusal) => *refusal,
-        };
+        let response = response.await;
         watchdog::finish_by(response.extensions().get().copied());
         watchdog::progress_by(Some(Instant::now() + write_timeout));
         Ok(response.map(|body| Paced { body, rest: Bytes::new(), write_timeout }))
     }
 }
 
-fn refuse_large_head(request: &Request<Incoming>, settings: &Settings) -> Option<Response<Body>> {
+fn route(request: Request<Incoming>, server: &Server) -> BoxFuture<'static, Response<Body>> {
+    let (engine, settings) = (Arc::clone(&server.engine), &server.engine.settings);
+    let permit = Permit::of_request(request.headers(), &settings.cors);
+    if is_head_too_large(&request, settings) {
+        let refusal = head_too_large(settings.limits.header_bytes).into_response();
+        return Box::pin(std::future::ready(permit.add_to(refusal, &settings.cors)));
+    }
+    let path = request.uri().path().strip_prefix(settings.prefix());
+    let route = path.and_then(|path| Route::find(request.method().as_str(), path));
+    // Each layer of the router would keep a future of its own for as long as a poll is parked.
+    if route.is_some() && server.carries_events {
+        let response =
+            router::call_under(settings.prefix(), Arc::clone(&engine), request.map(Body::new));
+        return Box::pin(
+            response.map(move |response| permit.add_to(response, &engine.settings.cors)),
+        );
+    }
+    let routed = TowerToHyperService::new(server.router.clone()).call(request);
+    Box::pin(routed.map(|Ok(response)| response))
+}
+
+fn is_head_too_large(request: &Request<Incoming>, settings: &Settings) -> bool {
     let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    (fields.sum::<usize>() + target > settings.limits.header_bytes).then(|| {
-        let mut response = head_too_large(settings.limits.header_bytes).into_response();
-        let origin = request.headers().get(ORIGIN).map(|origin| origin.as_bytes());
-        let add = |name, value: &str| append_header(&mut response, name, value);
-        Permit::of(origin, &settings.cors).headers(&settings.cors, add);
-        response
-    })
+    fields.sum::<usize>() + target > settings.limits.header_bytes
 }
 
 /// Runs each stream as a task, and counts them.

@@ -29,20 +29,31 @@ use crate::task::Task;
 
 const HINT: &str = "poll with GET /v1/events, and publish with POST /v1/channels/{channel}/events";
 
-pub async fn call(State(engine): State<Arc<Engine>>, mut request: extract::Request) -> Response {
-    let upgrade = request.extensions_mut().remove();
+pub async fn call(State(engine): State<Arc<Engine>>, request: extract::Request) -> Response {
+    call_under("", engine, request).await
+}
+
+/// `prefix` begins the request's path, since no router has taken it off.
+pub fn call_under(
+    prefix: &str,
+    engine: Arc<Engine>,
+    mut request: extract::Request,
+) -> impl Future<Output = Response> + use<> {
+    let (upgrade, prefix_bytes) = (request.extensions_mut().remove(), prefix.len());
     // Boxed, so that a parked poll keeps nothing of its request's head.
-    let reply = match Box::pin(prepare(&engine, request)).await {
-        Call::Answered(reply) => *reply,
-        Call::Poll(poll) => match poll.heartbeat().cloned() {
-            Some(heartbeat) => return beat(engine, poll, heartbeat).await,
-            None => poll.answer(&engine).await,
-        },
-        Call::Errand(errand) => Box::pin(errand.run(&engine)).await,
-        Call::Stream(stream) => return streams::stream(engine, stream),
-        Call::Socket(socket) => return streams::socket(engine, socket, upgrade),
-    };
-    reply.into_response()
+    let prepared = Box::pin(async move { (prepare(&engine, prefix_bytes, request).await, engine) });
+    async move {
+        let (call, engine) = prepared.await;
+        let reply = match call {
+            Call::Answered(reply) => *reply,
+            Call::Poll(ref poll) if poll.heartbeat().is_none() => poll.answer(&engine).await,
+            Call::Poll(poll) => return Box::pin(beat(engine, poll)).await,
+            Call::Errand(errand) => Box::pin(errand.run(&engine)).await,
+            Call::Stream(stream) => return streams::stream(engine, stream),
+            Call::Socket(socket) => return streams::socket(engine, socket, upgrade),
+        };
+        reply.into_response()
+    }
 }
 
 pub async fn ticket(State(engine): State<Arc<Engine>>, head: Parts) -> Result<Reply, Reply> {
@@ -59,23 +70,27 @@ pub async fn cursor(State(engine): State<Arc<Engine>>, head: Parts) -> Result<Re
     Ok(Reply::json(200, format!(r#"{{"cursor":"{}"}}"#, engine.log.head())))
 }
 
-async fn prepare(engine: &Engine, request: extract::Request) -> Call {
+async fn prepare(engine: &Engine, prefix_bytes: usize, request: extract::Request) -> Call {
     let (head, body) = request.into_parts();
     let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
-    let Some(route) = Route::find(method, head.uri.path()) else {
+    let (prefix, path) = head.uri.path().split_at(prefix_bytes);
+    let Some(route) = Route::find(method, path) else {
         return Call::Answered(Box::new(no_route(head.uri.path(), HINT)));
     };
-    let call = read(engine, route, &head, body).await;
+    let call = read(engine, (prefix, route), &head, body).await;
     call.unwrap_or_else(|error| Call::Answered(Box::new(error.into())))
 }
 
 async fn read(
     engine: &Engine,
-    route: Route<'_>,
+    (prefix, route): (&str, Route<'_>),
     head: &Parts,
     body: Body,
 ) -> Result<Call, ApiError> {
     let (mut request, limits) = (read_head(engine, head), &engine.settings.limits);
+    if !prefix.is_empty() {
+        request.mount = prefix;
+    }
     request.headers.add_ticket(route, request.query);
     let began = Instant::now();
     let verdict = sign_in(engine, &request).await;
@@ -101,7 +116,8 @@ async fn read(
 
 type Waiting = Pin<Box<dyn Future<Output = (Beat, Task<Reply>)> + Send>>;
 
-async fn beat(engine: Arc<Engine>, poll: Poll, heartbeat: Arc<Heartbeat>) -> Response {
+async fn beat(engine: Arc<Engine>, poll: Poll) -> Response {
+    let heartbeat = Arc::clone(poll.heartbeat().expect("only such polls come here"));
     let clock = engine.clock.clone();
     // A task, because hyper polls a body only while the peer is taking it.
     let mut answer = Task::spawn(async move { poll.answer(&engine).await });

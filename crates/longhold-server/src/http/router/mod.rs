@@ -20,6 +20,7 @@ use axum::routing::get;
 use longhold_protocol::{ApiError, ErrorCode, quoted};
 
 use admin::Address;
+pub use events::call_under;
 use operations::Operation;
 
 use super::cors;
