@@ -21,6 +21,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A long-polling event gateway that never loses an event silently.
 #[derive(Parser)]
 #[command(version)]
@@ -49,7 +52,7 @@ enum Command {
     /// Check a stack of timeouts, or work out the capacity that clients need
     Plan(plan::Args),
     /// Measure this machine or a deployment, verifying every delivery
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
 }
 
 fn main() -> ExitCode {
@@ -65,7 +68,7 @@ fn main() -> ExitCode {
         Command::Doctor(args) => return doctor::run(args),
         Command::ProxyConfig(args) => proxy_config::run(args),
         Command::Plan(args) => plan::run(args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => bench::run(*args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));
