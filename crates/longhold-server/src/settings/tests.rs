@@ -78,7 +78,9 @@ fn secrets_stay_out_of_messages() {
     for shown in [
         from_file(format!("[auth]\nsecret = {secret}")).unwrap_err(),
         from_file("[auth]\nsecret = 'hunter2'").unwrap_err(),
-        from_file("[store]\nkind = 'postgres://me:hunter2@db'").unwrap_err(),
+        from_file("[store]\nkind = 'mysql://me:hunter2@db'").unwrap_err(),
+        format!("{:?}", settings(&[("store.kind", "postgres://me:hunter2@db")])),
+        format!("{:?}", settings(&[("postgres.password", "hunter2")])),
         from_file("[auth]\njwks_url = 'https://me:hunter2@id'").unwrap_err(),
         format!("{:?}", settings(&[("auth.secret", secret)])),
     ] {

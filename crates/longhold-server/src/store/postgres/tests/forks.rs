@@ -94,7 +94,9 @@ async fn nothing_is_read_from_a_dump_that_is_half_restored() {
     restore.run(first);
     let snapshot =
         || store.list(ListQuery { interest: interest("t", "*"), resume: None, limit: up_to(1) });
-    assert!(format!("{:?}", snapshot().await).contains("let its restore finish"));
+    snapshot().await.unwrap_err();
+    let refusal = try_open(&server.url(), &[]).await.err().unwrap().to_string();
+    assert!(refusal.contains("let its restore finish"), "{refusal}");
     restore.run(rest);
-    snapshot().await.unwrap();
+    open(&server.url()).await;
 }
