@@ -106,7 +106,10 @@ fn is_loopback(url: &Url) -> bool {
 fn parse_base(text: &str) -> anyhow::Result<Url> {
     // A query may hold a ticket, so it is never repeated.
     let text = text.trim().split(['?', '#']).next().unwrap_or_default();
-    let whole = if text.contains("://") { text.into() } else { format!("http://{text}") };
+    // With no scheme, a token must not cross the network in the clear.
+    let is_local = Url::parse(&format!("http://{text}")).is_ok_and(|url| is_loopback(&url));
+    let scheme = if is_local { "http" } else { "https" };
+    let whole = if text.contains("://") { text.into() } else { format!("{scheme}://{text}") };
     let url = Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let Some(mut url) = url else {
         let shown = quoted(text.rsplit('@').next().unwrap_or_default());
@@ -124,6 +127,13 @@ fn parse_base(text: &str) -> anyhow::Result<Url> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn without_a_scheme_only_this_machine_is_called_in_the_clear() {
+        let scheme = |text| parse_base(text).unwrap().scheme().to_owned();
+        let urls = ["example.com/live", "localhost:7117", "[::1]:80", "http://example.com"];
+        assert_eq!(urls.map(scheme), ["https", "http", "http", "http"]);
+    }
 
     #[test]
     fn a_url_is_read_as_people_paste_it() {
