@@ -3,6 +3,7 @@
 mod health;
 mod live;
 mod reader;
+mod refusals;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -18,6 +19,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use health::Health;
 use live::Live;
 pub use reader::{Page, Reader};
+use refusals::{away, closed, public_cause, unavailable};
 pub use values::Value;
 use writer::{Job, Task, Writer};
 
@@ -292,41 +294,4 @@ impl Log {
             Ok(Err(_)) => Err(closed()),
         }
     }
-}
-
-fn unavailable(error: &StoreError) -> ApiError {
-    let message = match error {
-        StoreError::Full => "the gateway's disk is full; publishing resumes once space is freed, \
-                             so try again later"
-            .into(),
-        StoreError::Away(_) => return away(),
-        StoreError::Backlog => {
-            let message = "a backlog that was published in SQL comes first; nothing was stored, \
-                           so try again shortly";
-            return retry::later(ErrorCode::Overloaded, message, retry::SOON);
-        }
-        StoreError::Failed(_) | StoreError::Private(_) => format!(
-            "the store failed ({}); try again, and retry a publish with the same \
-             Idempotency-Key, since it may have been stored",
-            public_cause(error)
-        ),
-    };
-    retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
-}
-
-fn public_cause(error: &StoreError) -> String {
-    match error {
-        StoreError::Private(_) | StoreError::Away(_) => "the gateway's log says why".into(),
-        error => error.to_string(),
-    }
-}
-
-fn away() -> ApiError {
-    let message = "this gateway cannot reach its database; try again, and retry a publish with \
-                   the same Idempotency-Key";
-    retry::later(ErrorCode::StoreUnavailable, message, retry::SOON)
-}
-
-fn closed() -> ApiError {
-    retry::later(ErrorCode::Draining, "the gateway has shut down; try again shortly", retry::SOON)
 }

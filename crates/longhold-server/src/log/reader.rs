@@ -2,12 +2,13 @@
 
 use std::future::poll_fn;
 
-use longhold_protocol::{After, ApiError, Cursor, ErrorCode, ExpiryReason};
+use longhold_protocol::{After, ApiError, Cursor, ExpiryReason};
 use tokio::time::Instant;
 
-use super::{Log, unavailable};
+use super::Log;
+use super::refusals::{expired, refusal};
 use crate::hub::WaiterId;
-use crate::store::{Interest, PageLimit, Query, ReadError, Scan};
+use crate::store::{Interest, PageLimit, Query, Scan};
 
 /// A read that has found nothing after this many looks at the tail returns with `more`.
 const WORK_MAX: usize = 32;
@@ -170,23 +171,4 @@ impl Drop for Reader<'_> {
     fn drop(&mut self) {
         self.log.shared.live.lock().hub.unsubscribe(self.id);
     }
-}
-
-pub(super) fn refusal(error: ReadError) -> ApiError {
-    match error {
-        ReadError::Expired(reason) => expired(reason),
-        ReadError::Store(error) => unavailable(&error),
-    }
-}
-
-fn expired(reason: ExpiryReason) -> ApiError {
-    let cause = match reason {
-        ExpiryReason::Retention => "events after this cursor have been removed by retention",
-        _ => "this cursor is from another log, or from history that a restore undid",
-    };
-    let message =
-        format!("{cause}; reload your data from snapshot_url, and resume from its cursor");
-    let mut error = ApiError::new(ErrorCode::CursorExpired, message);
-    error.reason = Some(reason);
-    error
 }

@@ -9,7 +9,7 @@ use quick_cache::unsync::Cache;
 use tokio::time::Instant;
 
 use super::Log;
-use super::reader::refusal;
+use super::refusals::refusal;
 use crate::hub::WaiterId;
 use crate::state::Name;
 use crate::store::{ChannelKey, ListQuery, Listing, ReadError};
