@@ -137,8 +137,8 @@ mod tests {
 
     #[test]
     fn a_url_is_read_as_people_paste_it() {
-        for text in [" Example.com/live\r\n", "HTTP://example.com/live/v1/events?channel=a#b"] {
-            assert_eq!(parse_base(text).unwrap().as_str(), "http://example.com/live");
+        for text in [" Example.com/live\r\n", "HTTPS://example.com/live/v1/events?channel=a#b"] {
+            assert_eq!(parse_base(text).unwrap().as_str(), "https://example.com/live");
         }
         for text in
             ["", "ftp://a", "http://", "a b", "http://me:secret@a", "x://me:secret@a?secret"]
