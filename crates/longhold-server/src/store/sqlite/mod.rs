@@ -5,6 +5,7 @@ mod database;
 mod identity;
 mod index;
 mod read;
+mod reader;
 mod revocations;
 mod space;
 mod state;
@@ -23,6 +24,7 @@ use tokio::sync::Semaphore;
 
 pub use database::copy;
 use identity::OpenFiles;
+use reader::Reader;
 use space::Disk;
 
 use super::{
@@ -37,8 +39,10 @@ const READERS: u32 = 4;
 
 pub struct SqliteStore {
     writer: Arc<Mutex<Option<Writer>>>,
-    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_turns: Arc<Semaphore>,
+    /// Scans of the log leave a core for live events, and a connection for state.
+    scan_turns: Semaphore,
 }
 
 struct Writer {
@@ -60,13 +64,16 @@ impl SqliteStore {
         // The process may change its working directory later.
         let path = std::path::absolute(&path).map_err(Error::at("find", &path))?;
         let connection = database::open_writer(&path)?;
-        let readers = (0..READERS).map(|_| database::open_reader(&path));
-        let readers = readers.collect::<Result<_, _>>()?;
+        let start =
+            |_| Reader::start(database::open_reader(&path)?).map_err(Error::at("read", &path));
+        let readers = (0..READERS).map(start).collect::<Result<_, _>>()?;
         folder::sync(data).map_err(Error::at("sync", data))?;
         let tag = random_tag().map_err(Error::at("open", &path))?;
         let (disk, files) = (Disk::of(&path), OpenFiles::of(&path));
         let writer = Writer { connection, disk, files, tag, _folder_lock: folder_lock };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
+            scan_turns: Semaphore::new((cores - 1).clamp(1, READERS as usize - 1)),
             writer: Arc::new(Mutex::new(Some(writer))),
             idle_readers: Arc::new(Mutex::new(readers)),
             reader_turns: Arc::new(Semaphore::new(READERS as usize)),
@@ -80,9 +87,9 @@ impl SqliteStore {
         let turn = Arc::clone(&self.reader_turns).acquire_owned().await.map_err(|_| closed())?;
         let idle_readers = Arc::clone(&self.idle_readers);
         off_thread(move || {
-            let mut connection = idle_readers.lock().pop().ok_or_else(closed)?;
-            let done = work(&mut connection);
-            idle_readers.lock().push(connection);
+            let reader = idle_readers.lock().pop().ok_or_else(closed)?;
+            let done = reader.run(work).ok_or_else(closed)?;
+            idle_readers.lock().push(reader);
             drop(turn);
             Ok(done)
         })
@@ -95,6 +102,13 @@ impl SqliteStore {
     ) -> Result<T, StoreError> {
         let writer = Arc::clone(&self.writer);
         off_thread(move || work(writer.lock().as_mut().ok_or_else(closed)?)).await?
+    }
+}
+
+/// As with `close`, the readers go first.
+impl Drop for SqliteStore {
+    fn drop(&mut self) {
+        self.idle_readers.lock().drain(..).for_each(Reader::stop);
     }
 }
 
@@ -114,6 +128,7 @@ impl Store for SqliteStore {
     }
 
     async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        let _turn = self.scan_turns.acquire().await.map_err(|_| closed())?;
         self.with_reader(move |connection| read::page(connection, &query)).await?
     }
 
@@ -147,7 +162,7 @@ impl Store for SqliteStore {
         let (readers, writer) = (Arc::clone(&self.idle_readers), Arc::clone(&self.writer));
         // The last connection to close folds the WAL into the file, and a reader cannot.
         let closing = off_thread(move || {
-            readers.lock().clear();
+            readers.lock().drain(..).for_each(Reader::stop);
             writer.lock().take();
         });
         if let Err(error) = closing.await {

@@ -1,0 +1,47 @@
+//! A reading connection, on a thread that gives way to those that commit and deliver.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use rusqlite::Connection;
+
+type Job = Box<dyn FnOnce(&mut Connection) + Send>;
+
+pub struct Reader {
+    jobs: mpsc::Sender<Job>,
+    thread: JoinHandle<()>,
+}
+
+impl Reader {
+    pub fn start(mut connection: Connection) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let thread = thread::Builder::new().name("longhold-reader".into()).spawn(move || {
+            lower_priority();
+            queue.into_iter().for_each(|job| job(&mut connection));
+        })?;
+        Ok(Self { jobs, thread })
+    }
+
+    /// Blocks until it is done. `None` if the thread has panicked.
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, done) = mpsc::sync_channel(1);
+        self.jobs.send(Box::new(move |connection| drop(reply.send(work(connection))))).ok()?;
+        done.recv().ok()
+    }
+
+    /// Blocks until the connection is closed.
+    pub fn stop(self) {
+        drop(self.jobs);
+        let _ = self.thread.join();
+    }
+}
+
+/// Only on Linux does this apply to one thread, and not to the whole process.
+fn lower_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(15);
+}
