@@ -26,7 +26,8 @@ class Workload:
         return bench.measure([*self.flags(bench), "--store", self.store, *more])
 
     def on_nchan(self, bench: Bench) -> Figures:
-        with nchan(connections=bench.size(PARKED) + 1000) as target:
+        # nginx closes connections once less than a sixteenth of these is free.
+        with nchan(connections=bench.size(PARKED) + 2500) as target:
             return bench.measure([*self.flags(bench), *target])
 
     def is_a_rate(self) -> bool:
