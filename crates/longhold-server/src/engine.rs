@@ -10,7 +10,6 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::auth::{Auth, Mark};
-use crate::budget::Budget;
 use crate::clock::Clock;
 use crate::hub::Seats;
 use crate::log::{Ids, Log};
@@ -21,6 +20,7 @@ use crate::store::memory::MemoryStore;
 use crate::store::postgres::PostgresStore;
 use crate::store::sqlite::SqliteStore;
 use crate::store::{Append, Revocation, Store};
+use crate::sync::Budget;
 use crate::telemetry::{Probe, Readings, Shed, Telemetry};
 use crate::{Error, Settings, state};
 

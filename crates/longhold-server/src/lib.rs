@@ -25,30 +25,26 @@
 //! ```
 
 mod auth;
-mod backup;
-mod budget;
 mod clock;
+mod disk;
 mod engine;
 mod error;
-mod files;
-mod folder;
 mod gateway;
 mod http;
 mod hub;
 mod intake;
 mod log;
-mod merge;
 mod policy;
 mod settings;
 mod state;
 mod store;
-mod task;
+mod sync;
 mod telemetry;
 #[cfg(test)]
 mod testing;
 
 pub use auth::Signer;
-pub use backup::backup;
+pub use disk::backup;
 pub use error::Error;
 pub use gateway::Gateway;
 pub use longhold_protocol as protocol;

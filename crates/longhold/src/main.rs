@@ -4,7 +4,6 @@ mod backup;
 mod bench;
 mod demo;
 mod doctor;
-mod lines;
 mod options;
 mod plan;
 mod postgres;

@@ -14,7 +14,7 @@ use super::grants::{GrantsCache, Remembered};
 use super::remote::{self, Endpoint};
 use super::{Credentials, Grants, Verdict, claims, unauthorized};
 use crate::Error;
-use crate::merge::Merger;
+use crate::sync::Merger;
 use crate::telemetry::Complaints;
 
 /// After a restart every client is new to us. The application gets them a few at a time.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::verifier::Verifier;
 use super::{keys, remote};
 use crate::settings;
-use crate::task::Task;
+use crate::sync::Task;
 use crate::telemetry::Complaints;
 
 /// However many unknown keys callers bring, the provider rests this long between fetches.

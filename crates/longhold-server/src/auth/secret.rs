@@ -1,7 +1,8 @@
 //! The signing secret: from the settings, or else kept in the data folder.
 
+use crate::disk::folder;
 use crate::settings::Secret;
-use crate::{Error, Settings, folder};
+use crate::{Error, Settings};
 
 pub fn find(settings: &Settings) -> Result<Option<Secret>, Error> {
     match &settings.auth.secret {

@@ -12,7 +12,7 @@ use hyper::body::{Frame, SizeHint};
 use longhold_protocol::{ApiError, Cursor, ErrorCode};
 use tokio::time::Instant;
 
-use crate::budget::Share;
+use crate::sync::Share;
 use crate::telemetry::RequestId;
 
 /// A reply this small goes straight into a socket's buffer, and needs no budget.

@@ -15,8 +15,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
-use crate::task::Task;
-use crate::{Error, Settings, files};
+use crate::sync::Task;
+use crate::{Error, Settings, disk};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -92,7 +92,7 @@ impl Paths {
     async fn read(&self) -> Result<Pems, String> {
         let Self { certificate, key } = self.clone();
         let read = |setting: &str, path: PathBuf| {
-            let text = files::read_text(&path);
+            let text = disk::read_text(&path);
             text.map_err(|cause| format!("{setting}: cannot read {}: {cause}", path.display()))
         };
         let both = move || Ok([read("tls.certificate", certificate)?, read("tls.key", key)?]);

@@ -25,7 +25,6 @@ use writer::{Job, Task, Writer};
 
 use crate::Settings;
 use crate::clock::Clock;
-use crate::merge::Merger;
 use crate::policy::breaker::Phase;
 use crate::policy::retry;
 use crate::state;
@@ -33,6 +32,7 @@ use crate::store::{
     Append, Change, Interest, Outcome, PageLimit, Query, ReadError, Revocation, Scan, Size, Store,
     StoreError,
 };
+use crate::sync::Merger;
 use crate::telemetry::{Complaints, Metrics, Shed};
 
 /// What a job takes of `limits.queue_bytes` besides its events.

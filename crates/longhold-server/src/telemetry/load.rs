@@ -11,7 +11,7 @@ use super::machine::{Probe, Usage};
 use crate::clock::millis;
 use crate::policy::pressure::Load;
 use crate::settings::Pressure;
-use crate::task::Task;
+use crate::sync::Task;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Each sample's weight. One busy moment, such as a large fan-out, is no overload.

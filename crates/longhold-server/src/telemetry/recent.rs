@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Ending;
 use super::findings::{SHORTEST_CUT, Sample};
 use super::spread::{Spread, Summary};
-use crate::task::Task;
+use crate::sync::Task;
 
 const PERIOD: Duration = Duration::from_secs(120);
 /// Five whole ones, and the one that is being filled.

@@ -6,10 +6,10 @@ use axum::http::StatusCode;
 use bytes::Bytes;
 use longhold_protocol::Cursor;
 
-use crate::budget::{Budget, Share};
 use crate::http::reply::{Body, Kind, Pace, Reply, SMALL_REPLY_BYTES};
 use crate::log::Page;
 use crate::store::Record;
+use crate::sync::{Budget, Share};
 
 /// From this size an event is shared among its replies. Below it, copying is cheaper.
 const SHARED_BYTES_MIN: usize = 4096;

@@ -25,7 +25,7 @@ use crate::http::poll::{Beat, Heartbeat, Poll};
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
 use crate::http::watchdog;
-use crate::task::Task;
+use crate::sync::Task;
 
 const HINT: &str = "poll with GET /v1/events, and publish with POST /v1/channels/{channel}/events";
 

@@ -10,11 +10,11 @@ use longhold_protocol::{ApiError, ErrorCode};
 use tokio::time::timeout;
 
 use crate::auth::Verdict;
-use crate::budget::{Budget, Share};
 use crate::engine::Engine;
 use crate::http::request::{Headers, Link, Request, too_slow};
 use crate::intake::bad_request;
 use crate::policy::retry;
+use crate::sync::{Budget, Share};
 
 /// The request, so far without its body.
 pub fn read_head<'a>(engine: &Engine, head: &'a Parts) -> Request<'a> {

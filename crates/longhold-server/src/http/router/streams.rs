@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::engine::Engine;
 use crate::http::reply::Reply;
 use crate::http::stream::{Sink, Socket, Stream, not_an_upgrade};
-use crate::task::Task;
+use crate::sync::Task;
 
 pub fn stream(engine: Arc<Engine>, mut stream: Box<Stream>) -> Response {
     let (head, (sender, pieces)) = (stream.head(), mpsc::channel(1));

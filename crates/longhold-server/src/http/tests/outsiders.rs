@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::RwLock;
 
 use super::rig::{Answer, BOTH_PATHS, PUBLISH, Rig, START_S, reader_claims, sign_with};
-use crate::task::Task;
+use crate::sync::Task;
 use crate::testing::{Issuer, ManualClock, key_set, until};
 
 #[derive(Default)]

@@ -10,9 +10,10 @@ use tokio_postgres::types::{ToSql, Type};
 use super::extent::Turn;
 use super::session::{Result, Session};
 use super::{cannot_use, schema, secret, with_password};
+use crate::disk::folder;
 use crate::settings::{Secret, StoreKind};
 use crate::store::{StoreError, sqlite};
-use crate::{Error, Settings, folder};
+use crate::{Error, Settings};
 
 /// The tables and columns have the same names in both stores.
 const TABLES: [(&str, &[(&str, Type)]); 6] = {

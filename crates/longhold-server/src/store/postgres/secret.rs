@@ -6,9 +6,10 @@ use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 
 use super::session::{Result, Session};
+use crate::Settings;
+use crate::disk::folder;
 use crate::settings::Secret;
 use crate::store::StoreError;
-use crate::{Settings, folder};
 
 /// Returns the secret to use, which is `None` only with auth off.
 pub async fn agree(session: &Session, settings: &Settings) -> Result<Option<Secret>> {

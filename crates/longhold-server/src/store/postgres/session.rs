@@ -16,7 +16,7 @@ use tokio_postgres::{AsyncMessage, Client, Connection, Row, Socket};
 use super::address::{Address, CONNECT_TIMEOUT};
 use super::tls;
 use crate::store::StoreError;
-use crate::task::Task;
+use crate::sync::Task;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 

@@ -13,7 +13,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Check, Security};
-use crate::files;
+use crate::disk;
 
 /// Reads its files afresh, so that a new connection follows a renewal.
 pub fn connector(security: &Security) -> Result<MakeRustlsConnect, String> {
@@ -50,7 +50,7 @@ pub fn connector(security: &Security) -> Result<MakeRustlsConnect, String> {
 }
 
 fn text(file: &Path) -> Result<String, String> {
-    files::read_text(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))
+    disk::read_text(file).map_err(|cause| format!("cannot read {}: {cause}", file.display()))
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -31,8 +31,9 @@ use super::{
     Change, Commit, ListQuery, Listing, Lookup, Query, ReadError, Retention, Revocation, Scan,
     Store, StoreError, View, random_tag,
 };
+use crate::Error;
+use crate::disk::folder;
 use crate::state::Name;
-use crate::{Error, folder};
 
 /// Opened at start, so that reads go on when descriptors run out.
 const READERS: u32 = 4;

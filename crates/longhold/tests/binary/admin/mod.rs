@@ -1,7 +1,10 @@
-//! The operator's page and the doctor's, in a real browser, and the alert rules.
+//! What an operator sees and does: the pages, logs, metrics, alert rules and revocations.
 
 mod alerts;
 mod cluster;
 mod doctor_page;
 mod driver;
+mod logs;
+mod metrics;
 mod operator_page;
+mod revocation;

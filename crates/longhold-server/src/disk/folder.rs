@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use crate::settings::Secret;
-use crate::{Error, files};
+use crate::{Error, disk};
 
 pub const DATABASE_FILE: &str = "log.db";
 pub const SECRET_FILE: &str = "secret";
@@ -46,7 +46,7 @@ pub fn existing_database(folder: &Path) -> Result<PathBuf, Error> {
 
 pub fn read_secret(folder: &Path) -> Result<Option<Secret>, Error> {
     let path = folder.join(SECRET_FILE);
-    let text = match files::read_text(&path) {
+    let text = match disk::read_text(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(Error::at("read", &path))?,
     };

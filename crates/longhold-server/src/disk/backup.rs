@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use crate::folder::{self, DATABASE_FILE, SECRET_FILE};
+use crate::disk::folder::{self, DATABASE_FILE, SECRET_FILE};
 use crate::{Error, store};
 
 /// Copies the SQLite log in `data`, and its generated secret, to a new data folder.

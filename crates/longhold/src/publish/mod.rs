@@ -1,5 +1,7 @@
 //! `longhold publish`
 
+mod lines;
+
 use std::hash::{BuildHasher, RandomState};
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -9,7 +11,7 @@ use longhold_client::{Client, Error};
 use longhold_protocol::{Access, Channel, Cursor, ErrorCode, NewEvent};
 use serde_json::value::RawValue;
 
-use crate::lines::{self, Line};
+use self::lines::Line;
 use crate::options::{self, Remote};
 use crate::{block_on, note};
 

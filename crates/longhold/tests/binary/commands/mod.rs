@@ -1,0 +1,10 @@
+//! The subcommands, as a person or a script runs them.
+
+mod bench;
+mod first_run;
+mod publish;
+mod serve;
+mod settings;
+mod tail;
+mod token;
+mod watch;
