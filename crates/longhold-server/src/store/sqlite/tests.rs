@@ -175,10 +175,12 @@ fn steps_of(store: &SqliteStore, query: &Query) -> (Scan, u32) {
     let steps = Arc::new(std::sync::atomic::AtomicU32::new(0));
     let counter = Arc::clone(&steps);
     let count = move || counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == u32::MAX;
-    let connection = &mut store.idle_readers.lock()[0];
-    connection.progress_handler(1, Some(count)).unwrap();
-    let scan = read::page(connection, query).unwrap();
-    (scan, steps.load(std::sync::atomic::Ordering::Relaxed))
+    let query = query.clone();
+    let scan = store.idle_readers.lock()[0].run(move |connection| {
+        connection.progress_handler(1, Some(count)).unwrap();
+        read::page(connection, &query).unwrap()
+    });
+    (scan.unwrap(), steps.load(std::sync::atomic::Ordering::Relaxed))
 }
 
 #[tokio::test]
