@@ -30,6 +30,7 @@ export class Longhold {
   readonly #pacer: Pacer;
   readonly #tabs: Tabs;
 
+  /** Sends nothing, so it is safe to make on a server or before sign-in. */
   constructor(options: LongholdOptions) {
     const gateway = new Gateway(options);
     this.#gateway = gateway;
@@ -86,6 +87,7 @@ export class Longhold {
     return reply && { value: reply.body, etag: reply.etag };
   }
 
+  /** Replaces a key's value. */
   putState(channel: string, key: string, value: unknown, options?: WriteOptions): Promise<Written> {
     return this.#write("PUT", channel, key, value, options);
   }

@@ -1,5 +1,6 @@
 /** A request to the gateway has failed. */
 export class LongholdError extends Error {
+  /** For telling errors apart where `instanceof` cannot. */
   override name = "LongholdError";
   /** The HTTP status, or 0 if no whole reply came. */
   status = 0;
@@ -7,6 +8,7 @@ export class LongholdError extends Error {
   code?: string;
   /** Whether the same request could succeed later. */
   retryable = true;
+  /** How long the reply asked the client to stay away. */
   retryAfterMs = 0;
   /** With `cursor_expired`: `retention` or `unknown_log`. */
   reason?: string;
@@ -16,6 +18,7 @@ export class LongholdError extends Error {
   attempts = 1;
 }
 
+/** @internal */
 export function failure(
   details: Partial<LongholdError> & { message: string },
   options?: ErrorOptions,

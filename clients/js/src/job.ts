@@ -7,12 +7,17 @@ const LEASE_MS = 30_000;
 const RENEW_MS = 10_000;
 const MERGE_MS = 250;
 
+/** What a job's value holds beside its `status`. */
 export interface JobFields {
+  /** Out of `total` if there is one, and otherwise a percentage. */
   progress?: number;
+  /** What it is doing, for people. */
   message?: string;
+  /** Any others are stored with them. */
   [field: string]: unknown;
 }
 
+/** Reports a job that is under way. */
 export interface Job {
   /** Merges fields into the job. Throws if the gateway has refused an earlier write. */
   update(fields: JobFields): void;
@@ -24,7 +29,10 @@ export interface Job {
 
 type Put = (value: JobFields, options: WriteOptions) => Promise<unknown>;
 
-/** Each write carries the whole value, so a job that has stalled comes back with the next one. */
+/**
+ * Each write carries the whole value, so a job that has stalled comes back with the next one.
+ * @internal
+ */
 export function reportJob(put: Put, signal?: AbortSignal): Job {
   let value: JobFields = { status: "running" };
   let written: JobFields | undefined;

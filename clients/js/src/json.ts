@@ -17,7 +17,10 @@ export function parseJson(text: string): unknown {
   );
 }
 
-/** Like `JSON.stringify`, but a `bigint` is written as its digits. */
+/**
+ * Like `JSON.stringify`, but a `bigint` is written as its digits.
+ * @internal
+ */
 export function stringifyJson(value: unknown): string {
   const mark = randomId();
   const marked = JSON.stringify(value ?? null, (_, item) =>

@@ -2,12 +2,13 @@ import { retryAfterMs } from "./retry-after.js";
 import { runtime } from "./runtime.js";
 import { listen, sleep, waitFor, withDeadline } from "./wait.js";
 
-/** Times are in milliseconds. */
+/** How to poll, and when to stop. Times are in milliseconds. */
 export interface PollOptions<T> {
   /** Whether this value is the last. Return true for a job that has failed, too. */
   isDone?: (value: T) => boolean;
   /** Gets each value, the last included. The next request waits for it. */
   onUpdate?: (value: T) => unknown;
+  /** Ends the polling, which rejects with its reason. */
   signal?: AbortSignal;
   /** From one reply being handled to the next request. 2,000 by default. */
   interval?: number;
@@ -27,7 +28,9 @@ export interface PollOptions<T> {
   pauseOnBlur?: boolean;
   /** A function is called for each request, so it can supply a fresh token. */
   headers?: HeadersInit | (() => HeadersInit | Promise<HeadersInit>);
+  /** `include` sends cookies to another origin. */
   credentials?: RequestCredentials;
+  /** Makes every request, in place of the global `fetch`. */
   fetch?: typeof fetch;
   /** `JSON.parse` by default. `parseJson` keeps large integers. */
   parse?: (text: string) => unknown;
@@ -35,7 +38,9 @@ export interface PollOptions<T> {
 
 /** Why `poll` has stopped without a last value. */
 export class PollError extends Error {
+  /** For telling errors apart where `instanceof` cannot. */
   override name = "PollError";
+  /** `cause` is the last failure. */
   constructor(
     /** `refused` for a `4xx` that no retry would mend, `gave_up` after too many failures. */
     readonly code: "refused" | "gave_up",

@@ -6,11 +6,13 @@ import { LongholdError } from "./error.js";
 import { type PollOptions, poll } from "./poll.js";
 import type { Status, SubscribeOptions, Subscription } from "./subscription-types.js";
 
+/** What `usePoll` gives. */
 export interface UsePollResult<T> {
   /** `idle` while there is no URL. */
   status: "idle" | "polling" | "done" | "error";
   /** The latest value from this URL. */
   data?: T;
+  /** With `error`: why polling has stopped. */
   error?: unknown;
   /** Starts again, keeping `data`. */
   retry(): void;
@@ -71,9 +73,11 @@ export function usePoll<T = unknown>(
   return { status: progress.status, data: progress.data, error: progress.error, retry };
 }
 
+/** What `useEvents` gives. */
 export interface UseEventsResult {
   /** `idle` while there is no client, or no channel. */
   state: Status["state"] | "idle";
+  /** The last failure, until something succeeds. */
   error?: unknown;
   /** Starts again after an error has stopped the subscription, from its cursor. */
   retry(): void;

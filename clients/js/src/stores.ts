@@ -1,5 +1,6 @@
 /** Keeps one subscription's cursor. */
 export interface CursorStore {
+  /** The saved cursor, or nothing if there is none yet. */
   load(): string | null | undefined | Promise<string | null | undefined>;
   /** The cursor moves only once this has succeeded. */
   save(cursor: string): unknown;

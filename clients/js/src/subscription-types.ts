@@ -2,28 +2,35 @@ import type { LongholdError } from "./error.js";
 import type { CursorStore } from "./stores.js";
 import type { LongholdEvent } from "./types.js";
 
+/** What to follow, and from where. */
 export interface FollowOptions {
   /** Names, and prefixes such as `tickets:*`. */
   channels: readonly string[];
   /** A cursor, `start` (the default) or `now`. A cursor in the store wins over it. */
   after?: string;
+  /** Keeps the cursor between runs. */
   store?: CursorStore;
   /** The cursor has expired: replace your state, and return the cursor to resume from. */
   onResync?: (error: LongholdError) => string | Promise<string>;
+  /** Gets the status after each change. */
   onStatus?: (status: Status) => void;
   /** Gets every failure. `status.state` is `stopped` if it will not be retried. */
   onError?: (error: unknown, status: Status) => void;
   /** `false` asks for no events while the tab is hidden, and catches up on its return. */
   background?: boolean;
+  /** Ends the subscription. */
   signal?: AbortSignal;
 }
 
+/** What to follow, and what to do with each event. */
 export interface SubscribeOptions<T = unknown> extends FollowOptions {
   /** May be async. The cursor moves after it returns. If it throws, it gets the event again. */
   onEvent: (event: LongholdEvent<T>) => unknown;
 }
 
+/** A subscription's state and counters. */
 export interface Status {
+  /** `stale` means that the cursor has expired, and the resync has not yet succeeded. */
   state: "connecting" | "live" | "retrying" | "stale" | "offline" | "stopped";
   /** The last failure, until something succeeds. */
   error?: unknown;
@@ -35,14 +42,21 @@ export interface Status {
   clockSkewMs: number;
   /** Requests that have ended, and that this subscription had a part in. */
   requests: number;
+  /** Events handled. */
   events: number;
+  /** Holds that ended with nothing to deliver. */
   timeouts: number;
+  /** Failed requests, handlers, saves and resyncs. */
   failures: number;
+  /** Holds that something on the path ended. */
   cuts: number;
+  /** Events dropped because they had come before. */
   repeats: number;
+  /** Resyncs that succeeded. */
   resyncs: number;
 }
 
+/** A subscription that is under way. */
 export interface Subscription {
   /** A new object after each change. */
   readonly status: Status;
@@ -50,5 +64,6 @@ export interface Subscription {
   readonly done: Promise<void>;
   /** Follows these channels from the present cursor on, with no gap. */
   setChannels(channels: readonly string[]): void;
+  /** Ends it. `done` settles once a handler that is at work has returned. */
   close(): void;
 }

@@ -1,3 +1,4 @@
+/** Which gateway to call, as whom, and how. Times are in milliseconds. */
 export interface LongholdOptions {
   /** The gateway's base address, possibly with a path prefix. In a page it may be relative. */
   url: string | URL;
@@ -19,30 +20,41 @@ export interface LongholdOptions {
   share?: boolean;
 }
 
+/** An event as readers get it. */
 export interface LongholdEvent<T = unknown> {
   /** Also the cursor just after this event. */
   id: string;
+  /** Where it was published. */
   channel: string;
+  /** What its publisher called it, or `state.put` or `state.deleted` for a write of state. */
   type: string;
+  /** The JSON that was published. Nothing checks that it is a `T`. */
   data: T;
+  /** When it was stored, in RFC 3339. It never decides order. */
   time: string;
 }
 
+/** An event to publish. */
 export interface NewEvent {
   /** `message` by default. */
   type?: string;
+  /** Any JSON, in which a `bigint` is written as its digits. */
   data?: unknown;
 }
 
+/** What every call takes. */
 export interface CallOptions {
+  /** Ends the call and its retries. A write may have been stored all the same. */
   signal?: AbortSignal;
 }
 
+/** What a publish takes. */
 export interface PublishOptions extends CallOptions {
   /** Random by default. Give your own to make a repeat by another process harmless too. */
   idempotencyKey?: string;
 }
 
+/** The conditions and timers of a write of state. */
 export interface WriteOptions extends CallOptions {
   /** Write only if the value still has this tag. */
   ifMatch?: string;
@@ -56,21 +68,27 @@ export interface WriteOptions extends CallOptions {
   final?: boolean;
 }
 
+/** What a write of state did. */
 export interface Written {
   /** The id of the event that tells of this value. */
   id: string;
+  /** False if the key had this value already. */
   changed: boolean;
   /** Absent if a proxy has removed it. */
   etag?: string;
 }
 
+/** A key's value, and its tag for `ifMatch`. */
 export interface StateValue<T = unknown> {
+  /** The JSON that was written. */
   value: T;
   /** Absent if a proxy has removed it. */
   etag?: string;
 }
 
+/** The state of some channels. */
 export interface Snapshot<T = unknown> {
+  /** In the order of channel and key. */
   state: { channel: string; key: string; value: T }[];
   /** Follow from here. */
   cursor: string;

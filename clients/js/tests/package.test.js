@@ -37,6 +37,34 @@ test("installed elsewhere, it brings nothing with it and runs the README's examp
   expect(await node(example)).toEqual({ stdout: "created The printer is on fire\n", stderr: "" });
 });
 
+test("it carries both licences", () => {
+  for (const licence of ["LICENSE-APACHE", "LICENSE-MIT"]) {
+    const text = (folder) => readFileSync(join(folder, licence), "utf8");
+    expect(text(join(app, "node_modules/longhold"))).toBe(text(join(PACKAGE, "../..")));
+  }
+});
+
+test("all that its entries declare is documented", () => {
+  const declared = (name) =>
+    readFileSync(join(app, `node_modules/longhold/dist/${name}.d.ts`), "utf8");
+  const exported = [...declared("index").matchAll(/from "\.\/(.*)\.js"/g)].map(([, name]) => name);
+  expect(exported).toContain("client");
+  const bare = [...exported, "node", "react"].flatMap((name) => {
+    // The fields of a type that is written in place belong to what has that type.
+    const lines = declared(name)
+      .replace(/(?<=[:&<(] ?)\{[^{}]*\}/g, "{}")
+      .split("\n");
+    const isItem = (line) => /^(export (?!\{)| {4}[\w[])/.test(line);
+    return lines.filter((line, at) => isItem(line) && !lines[at - 1]?.endsWith("*/"));
+  });
+  expect(bare).toEqual([]);
+});
+
+test("its inner modules cannot be imported", async () => {
+  const stderr = expect.stringContaining("ERR_PACKAGE_PATH_NOT_EXPORTED");
+  await expect(node('import "longhold/dist/hub.js";')).rejects.toMatchObject({ stderr });
+});
+
 test("its entries have their names, and /client.js has the main entry's", async () => {
   const bundle = new URL("../../../crates/longhold-server/assets/client.js", import.meta.url);
   writeFileSync(join(app, "client.mjs"), readFileSync(bundle));

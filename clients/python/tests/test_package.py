@@ -1,5 +1,7 @@
 """The wheel, as a user gets it."""
 
+import importlib
+import inspect
 import os
 import re
 import subprocess
@@ -13,30 +15,40 @@ from harness.gateway import token
 PROJECT = Path(__file__).parents[1]
 
 
-def python(*arguments, **options):
-    command = [sys.executable, *arguments]
+def python(*arguments, interpreter=sys.executable, **options):
+    command = [interpreter, *arguments]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """An environment that finds the package nowhere but in its installed wheel."""
-    folder = tmp_path_factory.mktemp("installed")
+def wheel(tmp_path_factory):
+    """It is built from the source archive, so that is tested too."""
+    folder = tmp_path_factory.mktemp("built")
     python("-m", "build", "--no-isolation", "--outdir", folder, PROJECT)
     [wheel] = folder.glob("*.whl")
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
-    return {**os.environ, "PYTHONPATH": str(folder / "site")}
+    return wheel
 
 
-def test_the_readmes_examples_run(installed, gateway, tmp_path):
+@pytest.fixture(scope="module")
+def installed(wheel):
+    """An environment that has the extras, and the package nowhere but in its installed wheel."""
+    site = wheel.parent / "site"
+    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    return {**os.environ, "PYTHONPATH": str(site)}
+
+
+def test_the_readmes_examples_run_in_an_empty_project(wheel, gateway, tmp_path):
+    python("-m", "venv", "--without-pip", tmp_path / "venv")
+    own = tmp_path / "venv/bin/python"
+    python("-m", "pip", "--python", own, "install", "--no-compile", wheel)
     readme = (PROJECT / "README.md").read_text("utf-8")
     first, mirror, job = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[:3]
-    environment = installed | {"LONGHOLD_URL": gateway.url, "LONGHOLD_TOKEN": token()}
+    environment = {"LONGHOLD_URL": gateway.url, "LONGHOLD_TOKEN": token()}
 
     def output(example):
-        ran = python("-W", "error", "-c", example, cwd=tmp_path, env=environment)
+        ran = python("-W", "error", "-c", example, interpreter=own, cwd=tmp_path, env=environment)
         return ran.stdout + ran.stderr
 
     cursors = set()
@@ -46,6 +58,22 @@ def test_the_readmes_examples_run(installed, gateway, tmp_path):
     assert len(cursors) == 2
     assert output(mirror) == "{'tea': 3}\n"
     assert output(job) == "done\n"
+
+
+def test_it_carries_both_licences(installed):
+    [licences] = Path(installed["PYTHONPATH"]).glob("longhold-*.dist-info/licenses")
+    for name in ["LICENSE-APACHE", "LICENSE-MIT"]:
+        assert (licences / name).read_bytes() == (PROJECT.parents[1] / name).read_bytes()
+
+
+@pytest.mark.parametrize("suffix", ["", ".django", ".psycopg", ".psycopg2", ".sqlalchemy"])
+def test_every_export_and_its_methods_are_documented(suffix):
+    module = importlib.import_module(f"longhold{suffix}")
+    for name in module.__all__:
+        export = getattr(module, name)
+        assert export.__doc__, name
+        for member, value in inspect.getmembers(export, inspect.isfunction):
+            assert member.startswith("_") or value.__doc__, f"{name}.{member}"
 
 
 def test_the_readmes_database_example_runs(installed, cluster, delivered, tmp_path):

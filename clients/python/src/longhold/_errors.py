@@ -20,8 +20,10 @@ class GatewayError(LongholdError):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(status, code, message)
         self.status = status
+        """The reply's HTTP status."""
         self.code = code
         self.message = message
+        """The cause and the remedy, for people."""
 
     def __str__(self) -> str:
         return f"{self.message} ({self.status} {self.code})"

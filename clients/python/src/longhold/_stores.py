@@ -15,7 +15,8 @@ class CursorStore(Protocol):
     def load(self) -> str | Awaitable[str | None] | None:
         """The saved cursor, or None if there is none yet."""
 
-    def save(self, cursor: str, /) -> Awaitable[None] | None: ...
+    def save(self, cursor: str, /) -> Awaitable[None] | None:
+        """Called once all events up to `cursor` are handled."""
 
 
 class MemoryCursorStore:
@@ -25,9 +26,11 @@ class MemoryCursorStore:
         self._cursor = cursor
 
     def load(self) -> str | None:
+        """The cursor that was last saved, or else the one that it was made with."""
         return self._cursor
 
     def save(self, cursor: str) -> None:
+        """Keeps `cursor` for as long as this object lives."""
         self._cursor = cursor
 
 
@@ -38,6 +41,7 @@ class FileCursorStore:
         self._path = Path(path).expanduser().resolve()
 
     def load(self) -> str | None:
+        """The cursor in the file, or None if that is missing or blank."""
         try:
             with self._path.open("rb") as file:
                 content = file.read(_FILE_BYTES_MAX)
@@ -46,6 +50,7 @@ class FileCursorStore:
         return content.decode(json.detect_encoding(content), "replace").strip() or None
 
     def save(self, cursor: str) -> None:
+        """Syncs a new file and puts it in place, making its folder if need be."""
         folder = self._path.parent
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=folder, prefix=f".{self._path.name}.")

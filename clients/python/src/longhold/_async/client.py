@@ -24,6 +24,7 @@ class AsyncSubscription(BaseSubscription[AsyncRunner]):
     """Like `Subscription`. The handler may be async, and cancelling its task also ends it."""
 
     async def run(self, handler: Handler) -> None:
+        """Calls the handler with each event until `stop`. If it raises, that event is retried."""
         await self._runner.run(self._steps_with(handler))
 
     def __aiter__(self) -> AsyncGenerator[Event, None]:
@@ -45,9 +46,11 @@ class AsyncJob(BaseJob[AsyncRunner]):
         await self._finish(self._reporter.leave(error))
 
     async def done(self, **fields: Any) -> None:
+        """Ends the job now, with some last fields such as its result."""
         await self._finish(self._reporter.end("done", fields))
 
     async def fail(self, message: str, **fields: Any) -> None:
+        """Ends the job now, as a failure."""
         await self._finish(self._reporter.end("failed", {"message": message, **fields}))
 
     async def _finish(self, steps: Steps[None]) -> None:
