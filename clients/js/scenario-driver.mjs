@@ -80,6 +80,7 @@ const commands = {
   patch: ({ channel, key, value }) => client.patchState(channel, key, value),
   delete: ({ channel, key }) => client.deleteState(channel, key),
   get: async ({ channel, key }) => (await client.getState(channel, key))?.value,
+  snapshot: async ({ channel }) => (await client.snapshot([channel])).state.map((it) => it.key),
   job({ channel, key }) {
     job = client.job(channel, key);
   },
@@ -92,7 +93,8 @@ async function perform(command) {
   try {
     send({ id: command.id, ok: (await commands[command.op](command)) ?? null });
   } catch (error) {
-    send({ id: command.id, error: { code: error.code ?? null, message: error.message } });
+    const { code = null, message, mayHaveTakenEffect = false } = error;
+    send({ id: command.id, error: { code, message, in_doubt: mayHaveTakenEffect } });
   }
 }
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).with_name("src")))
 
-from longhold import AsyncLonghold, Longhold
+from longhold import AsyncLonghold, Longhold, Unconfirmed
 from longhold._clock import Clock
 
 IS_ASYNC = {"sync": False, "async": True}[sys.argv[1]]
@@ -147,6 +147,9 @@ class Driver:
         state = await use(self.client.get_state, channel, key)
         return state and state.value
 
+    async def op_snapshot(self, channel):
+        return list((await use(self.client.snapshot, channel)).state.get(channel, {}))
+
     async def op_job(self, channel, key):
         self.job = self.client.job(channel, key)
         await use(self.job.__aenter__ if IS_ASYNC else self.job.__enter__)
@@ -172,7 +175,10 @@ class Driver:
         try:
             say(id=number, ok=await getattr(self, f"op_{message.pop('op')}")(**message))
         except Exception as error:
-            say(id=number, error={"code": getattr(error, "code", None), "message": repr(error)})
+            last = error.__cause__ if isinstance(error, Unconfirmed) else error
+            failure = {"code": getattr(last, "code", None), "message": repr(error)}
+            in_doubt = getattr(error, "may_have_taken_effect", False)
+            say(id=number, error=failure | {"in_doubt": in_doubt})
 
 
 def main():

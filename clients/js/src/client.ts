@@ -24,6 +24,9 @@ import type {
   Written,
 } from "./types.js";
 
+/** A snapshot begins again if its cursor expires between pages. */
+const SNAPSHOT_BEGINNINGS = 3;
+
 /** A client of one gateway, for one user. It does nothing until it is used. */
 export class Longhold {
   readonly #gateway: Gateway;
@@ -116,8 +119,27 @@ export class Longhold {
     channels: readonly string[],
     { signal }: CallOptions = {},
   ): Promise<Snapshot<T>> {
-    const query = new URLSearchParams({ channel: checkChannels(channels).join() });
-    const isValid = (page: Snapshot<T> & { next_page?: string }) => page.cursor && page.state;
+    const channel = checkChannels(channels).join();
+    for (let beginnings = 1; ; beginnings++) {
+      try {
+        return await this.#allPages<T>(channel, signal);
+      } catch (error) {
+        const hasExpired = (error as LongholdError | undefined)?.code === "cursor_expired";
+        if (!hasExpired || beginnings === SNAPSHOT_BEGINNINGS) throw error;
+      }
+    }
+  }
+
+  /** Starts a job as `running`, and keeps its lease alive until you end it or abort. */
+  job(channel: string, key: string, { signal }: CallOptions = {}): Job {
+    return reportJob((value, options) => this.putState(channel, key, value, options), signal);
+  }
+
+  async #allPages<T>(channel: string, signal?: AbortSignal): Promise<Snapshot<T>> {
+    const query = new URLSearchParams({ channel });
+    // A cache that ignores the query would give the same page for ever.
+    const isValid = (page: Snapshot<T> & { next_page?: string }) =>
+      page.cursor && page.state && !(page.next_page && page.next_page === query.get("page"));
     const state: Snapshot<T>["state"] = [];
     for (;;) {
       const path = `/v1/snapshot?${query}`;
@@ -126,11 +148,6 @@ export class Longhold {
       if (!body.next_page) return { state, cursor: body.cursor };
       query.set("page", body.next_page);
     }
-  }
-
-  /** Starts a job as `running`, and keeps its lease alive until you end it or abort. */
-  job(channel: string, key: string, { signal }: CallOptions = {}): Job {
-    return reportJob((value, options) => this.putState(channel, key, value, options), signal);
   }
 
   async #publish<T>(

@@ -16,6 +16,8 @@ export class LongholdError extends Error {
   snapshotUrl?: string;
   /** For a call that retries: how many requests were made. */
   attempts = 1;
+  /** After a write: whether any attempt at it may have been stored all the same. */
+  mayHaveTakenEffect = false;
 }
 
 /** @internal */

@@ -103,15 +103,24 @@ export class Gateway {
     }
   }
 
-  async retrying<T>(call: Call<T>): Promise<Reply<T>> {
+  async retrying<T>(call: Omit<Call<T>, "onSend">): Promise<Reply<T>> {
     const backoff = new Backoff();
+    let isInDoubt = false;
     for (let attempts = 1; ; attempts++) {
+      let wasSent = false;
+      const onSend = () => {
+        wasSent = true;
+      };
       try {
-        return await this.once(call, CALL_TIMEOUT_MS);
+        return await this.once({ ...call, onSend }, CALL_TIMEOUT_MS);
       } catch (error) {
         if (!(error instanceof LongholdError)) throw error;
-        error.attempts = attempts;
-        if (!error.retryable || attempts === CALL_ATTEMPTS) throw error;
+        if (call.method && wasSent && leavesDoubt(error)) isInDoubt = true;
+        if (!error.retryable || attempts === CALL_ATTEMPTS) {
+          // A copy, because calls that waited for the same token have the same error.
+          const message = error.message + (isInDoubt ? " (an attempt may have been stored)" : "");
+          throw failure({ ...error, message, attempts, mayHaveTakenEffect: isInDoubt }, error);
+        }
         if (backoff.renews(error)) continue;
         await sleep(Math.max(error.retryAfterMs, backoff.next()), call.signal);
       }
@@ -147,6 +156,13 @@ export class Gateway {
       retryable: canRenew || status >= 500 || status === 408 || status === 429,
     });
   }
+}
+
+/** Whether a write that was sent, and failed this way, may have been stored. */
+function leavesDoubt({ status, code }: LongholdError): boolean {
+  if (code) return status >= 500 && !["overloaded", "draining", "auth_unavailable"].includes(code);
+  // Some proxies answer 408 when it is the gateway that they have waited for.
+  return status < 300 || status === 408 || status >= 500;
 }
 
 /** A large page on a slow link must get through, so its progress is told. Heartbeats are none. */

@@ -65,7 +65,7 @@ export function reportJob(put: Put, signal?: AbortSignal): Job {
     }
     await put(value, { final: true, signal }).catch((error) => {
       // An earlier attempt was stored, and its reply was lost.
-      if (!(error?.code === "state_final" && error.attempts > 1)) throw error;
+      if (!(error?.code === "state_final" && error.mayHaveTakenEffect)) throw error;
     });
   }
   const finished = run();

@@ -1,5 +1,6 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { jobHasEnded, LongholdError, poll } from "../src/index.ts";
+import { runtime } from "../src/runtime.ts";
 import { token } from "./support/gateway.js";
 import { collect, range, withGateway } from "./support/stage.js";
 
@@ -59,6 +60,37 @@ test("a snapshot gathers all its pages", async () => {
   const { state, cursor } = await client.snapshot(["a+*"]);
   expect(new Set(state.map((it) => it.key)).size).toBe(1050);
   expect(cursor).toBe(await client.cursor());
+});
+
+test("a snapshot refuses a page that repeats", async () => {
+  vi.spyOn(runtime, "random").mockReturnValue(0);
+  const body = JSON.stringify({ state: [], cursor: stage.origin, next_page: "p" });
+  stage.relay.intercept = () => ({ status: 200, body });
+  await expect(stage.client().snapshot(["a"])).rejects.toThrow("not a gateway's reply");
+});
+
+test.each([
+  [429, '{"error":"rate_limited","message":"too fast"}'],
+  [403, "<h1>Blocked</h1>"],
+])("a write that ends on %i is in doubt only after a 502", async (status, body) => {
+  vi.spyOn(runtime, "random").mockReturnValue(0);
+  for (const first of [[], [{ status: 502 }]]) {
+    const expected = { status, mayHaveTakenEffect: first.length > 0 };
+    stage.relay.intercept = () => first.pop() ?? { status, body };
+    await expect(stage.client().publish("a", {})).rejects.toMatchObject(expected);
+  }
+});
+
+test("a failing token source leaves in doubt only the write that had been sent", async () => {
+  vi.spyOn(runtime, "random").mockReturnValue(0);
+  const tokens = [token({ life: -60 })];
+  const client = stage.client({ token: () => tokens.pop() ?? Promise.reject("signed out") });
+  const first = [{ status: 502 }];
+  stage.relay.intercept = () => first.pop();
+  const message = expect.stringContaining("signed out");
+  for (const mayHaveTakenEffect of [true, false]) {
+    await expect(client.publish("a", {})).rejects.toMatchObject({ message, mayHaveTakenEffect });
+  }
 });
 
 test("a job that someone else has ended tells its worker", async () => {

@@ -1,4 +1,5 @@
 import pickle
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
@@ -7,7 +8,7 @@ import pytest
 from conftest import NoBackoff, answer, in_thread, read_request, take
 
 from harness.gateway import token
-from longhold import GatewayError, Longhold, NewEvent, Snapshot, Unconfirmed, Unreachable
+from longhold import GatewayError, Longhold, NewEvent, Unconfirmed, Unreachable
 
 
 def test_numbers_and_text_survive(client, gateway):
@@ -90,17 +91,16 @@ def test_a_snapshot_has_every_page(client):
     assert client.snapshot().state.keys() == {"app+1", "app+2"}
 
 
-def test_a_snapshot_that_expires_begins_again(peer):
-    with Longhold(peer.url) as client:
+def test_a_snapshot_refuses_a_page_that_repeats(peer):
+    with Longhold(peer.url, retries=0) as client:
         snapshot = in_thread(client.snapshot)
         connection = peer.accept()
-        old = '[{"channel":"a","key":"old","value":1}]'
-        answer(connection, 200, f'{{"state":{old},"cursor":"1","next_page":"p"}}')
+        page = '{"state":[],"cursor":"1","next_page":"p"}'
+        answer(connection, 200, page)
         read_request(connection)
-        answer(connection, 410, '{"error":"cursor_expired","message":"gone"}')
-        read_request(connection)
-        answer(connection, 200, '{"state":[],"cursor":"2","next_page":null}')
-        assert snapshot() == Snapshot({}, "2")
+        answer(connection, 200, page)
+        with pytest.raises(Unreachable, match="not as a gateway does"):
+            snapshot()
 
 
 def test_retries_run_out(peer):
@@ -108,17 +108,46 @@ def test_retries_run_out(peer):
         published = in_thread(client.publish, "app")
         for _ in range(3):
             peer.accept().close()
-        with pytest.raises(Unreachable, match=peer.url):
+        with pytest.raises(Unreachable, match=peer.url) as raised:
+            published()
+    assert raised.value.may_have_taken_effect
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (412, '{"error":"precondition_failed","message":"it exists"}'),
+        (429, '{"error":"rate_limited","message":"too fast"}'),
+        (403, "<h1>Blocked</h1>"),
+    ],
+)
+def test_whatever_ends_a_write_after_a_lost_reply_leaves_it_in_doubt(peer, status, body):
+    with Longhold(peer.url, retries=1, _clock=NoBackoff()) as client:
+        written = in_thread(client.put_state, "app", "k", 1, if_absent=True)
+        peer.accept().close()
+        answer(peer.accept(), status, body)
+        with pytest.raises(Unconfirmed) as raised:
+            written()
+    assert raised.value.may_have_taken_effect
+    assert not raised.value.__cause__.may_have_taken_effect
+
+
+def test_a_write_stays_in_doubt_when_the_token_source_fails(peer):
+    with Longhold(peer.url, ["the-only-token"].pop, retries=2, _clock=NoBackoff()) as client:
+        published = in_thread(client.publish, "app")
+        peer.accept().close()
+        answer(peer.accept(), 401, '{"error":"token_expired","message":"too old"}')
+        with pytest.raises(Unconfirmed, match="the token source failed"):
             published()
 
 
-def test_a_refusal_after_a_lost_reply_is_not_taken_for_a_lost_race(peer):
-    with Longhold(peer.url, _clock=NoBackoff()) as client:
-        written = in_thread(client.put_state, "app", "k", 1, if_absent=True)
-        peer.accept().close()
-        answer(peer.accept(), 412, '{"error":"precondition_failed","message":"it exists"}')
-        with pytest.raises(Unconfirmed):
-            written()
+def test_a_write_that_found_nothing_listening_is_not_in_doubt():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        with Longhold(url, retries=0) as client, pytest.raises(Unreachable) as raised:
+            client.publish("app")
+    assert not raised.value.may_have_taken_effect
 
 
 def test_a_pasted_url_and_token_work(gateway):

@@ -95,6 +95,14 @@ class Steps:
         expect(key in (None, request.headers.get("idempotency-key")), f"{key} was not the key")
         await self.reply(reply, **answer)
 
+    async def read(self, reply, page=None):
+        """Expects a request for a snapshot's first page, or for that one, and answers."""
+        self.request = request = await self.stage.next_request(0)
+        target = urlsplit(request.target)
+        asked = (target.path, *parse_qs(target.query).get("page", [None]))
+        expect(asked == ("/v1/snapshot", page), f"expected page {page}, not {request}")
+        await self.reply(reply)
+
     async def reply(self, kind, held=0, ask=None, **mischief):
         """Answers the open request after `held` ms, or after the `whole` hold."""
         stage, request = self.stage, self.request
@@ -177,11 +185,11 @@ class Steps:
 
     def start(self, op, **fields):
         """Sends a command, whose requests the next steps answer."""
-        if op in ("publish", "put", "patch", "delete", "get", "job"):
+        if op in ("publish", "put", "patch", "delete", "get", "snapshot", "job"):
             fields.setdefault("channel", CHANNEL)
         self.started = self.stage.driver.command(op, **fields)
 
-    async def finish(self, outcome, gives=UNCHECKED, within=0):
+    async def finish(self, outcome, gives=UNCHECKED, within=0, in_doubt=False):
         """Passes requests on until that command ends: `ok`, or with an error's code."""
         stage = self.stage
 
@@ -192,6 +200,8 @@ class Steps:
         await stage.until(answered, "the command to finish", within and [0, within])
         answer = stage.driver.answers[self.started]
         check_answer(answer, None if outcome == "ok" else outcome)
+        if outcome != "ok":
+            expect(answer["error"]["in_doubt"] == in_doubt, f"expected {in_doubt=}, not {answer}")
         if gives == "the last id":
             gives = self.log()[-1]["id"]
         if gives is not UNCHECKED:

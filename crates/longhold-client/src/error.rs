@@ -18,10 +18,10 @@ pub enum Error {
     /// The gateway refused the request.
     #[error(transparent)]
     Refused(ApiError),
-    /// A write of state lost its reply, and the repeat was refused: perhaps because the first
-    /// attempt went through.
-    #[error("an earlier attempt may have been stored, so read the key; the repeat got: {0}")]
-    InDoubt(ApiError),
+    /// An attempt at a write may have been stored, and a later one failed with this error, which
+    /// alone would say that nothing was. A `412` or `409` may be the earlier attempt's own doing.
+    #[error("{0} (but an earlier attempt may have been stored)")]
+    InDoubt(Box<Error>),
     /// No whole reply came.
     #[error("no answer from {url}: {cause}")]
     #[non_exhaustive]
@@ -56,15 +56,28 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a write that failed this way may have been stored all the same.
+    /// Whether any attempt at a write that failed this way may have been stored all the same.
     pub fn may_have_taken_effect(&self) -> bool {
         match self {
             Self::Invalid(_) | Self::Callback { .. } => false,
             Self::InDoubt(_) => true,
-            Self::Refused(error) => error.code == ErrorCode::StoreUnavailable,
+            Self::Refused(error) => match error.code {
+                // A proxy's 5xx can look like a refusal.
+                ErrorCode::Unknown => error.retry_after_ms.is_some(),
+                code => code == ErrorCode::StoreUnavailable,
+            },
             Self::Unreachable { was_sent, .. } => *was_sent,
-            Self::Foreign { status, .. } => !(300..500).contains(status),
+            // Some proxies answer 408 when it is the gateway that they have waited for.
+            Self::Foreign { status, .. } => *status == 408 || !(300..500).contains(status),
         }
+    }
+
+    /// This error, as the end of a write of which an earlier attempt may have been stored.
+    pub(crate) fn after_doubt(mut self) -> Self {
+        if let Self::Unreachable { was_sent, .. } = &mut self {
+            *was_sent = true;
+        }
+        if self.may_have_taken_effect() { self } else { Self::InDoubt(Box::new(self)) }
     }
 
     pub(crate) fn of(role: &'static str) -> impl Fn(BoxError) -> Self {

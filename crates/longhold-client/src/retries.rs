@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use longhold_protocol::ErrorCode;
 use reqwest::RequestBuilder;
 
 use crate::answer::Answer;
@@ -106,7 +105,7 @@ impl Client {
         request: RequestBuilder,
         decode: impl Fn(Answer) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.call(Kind::Read, request, decode).await.map_err(|(error, _)| error)
+        self.call(Kind::Read, request, decode).await
     }
 
     pub(crate) async fn write<T>(
@@ -114,39 +113,28 @@ impl Client {
         request: RequestBuilder,
         decode: impl Fn(Answer) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        use ErrorCode::{PreconditionFailed, StateFinal};
-
-        let written = self.call(Kind::Write, request, decode).await;
-        written.map_err(|failure| match failure {
-            (Error::Refused(error), true)
-                if matches!(error.code, PreconditionFailed | StateFinal) =>
-            {
-                Error::InDoubt(error)
-            }
-            (error, _) => error,
-        })
+        self.call(Kind::Write, request, decode).await
     }
 
-    /// With an error comes whether any attempt may have taken effect.
     async fn call<T>(
         &self,
         kind: Kind,
         request: RequestBuilder,
         decode: impl Fn(Answer) -> Result<T, Error>,
-    ) -> Result<T, (Error, bool)> {
+    ) -> Result<T, Error> {
         let limit = self.patience.clamp(ATTEMPT_MIN, ATTEMPT_MAX);
         let (mut retries, mut is_in_doubt) = (Retries::for_call(self, kind), false);
         loop {
             let again = request.try_clone().expect("the body is in memory, and the headers valid");
-            let mut error = match self.attempt(again, limit).await.answer.and_then(&decode) {
+            let error = match self.attempt(again, limit).await.answer.and_then(&decode) {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            is_in_doubt |= error.may_have_taken_effect();
-            if let Error::Unreachable { was_sent, .. } = &mut error {
-                *was_sent = is_in_doubt;
-            }
-            let moment = retries.next_attempt(error).map_err(|error| (error, is_in_doubt))?;
+            is_in_doubt |= kind == Kind::Write && error.may_have_taken_effect();
+            let moment = match retries.next_attempt(error) {
+                Err(error) if is_in_doubt => return Err(error.after_doubt()),
+                next => next?,
+            };
             self.environment.sleep_until(moment).await;
         }
     }

@@ -1,13 +1,18 @@
 class LongholdError(Exception):
     """The base of this package's errors."""
 
+    may_have_taken_effect: bool = False
+    """After a write: whether any attempt at it may have been stored all the same."""
+
 
 class Unreachable(LongholdError):
     """No whole reply came from the gateway, though something else may have answered."""
 
 
 class Unconfirmed(Unreachable):
-    """A write's reply was lost and its retry was refused, perhaps because it had been stored."""
+    """An attempt at a write may have been stored, and a later one failed with `__cause__`."""
+
+    may_have_taken_effect = True
 
 
 class SetupError(LongholdError):

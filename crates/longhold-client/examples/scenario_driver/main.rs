@@ -88,6 +88,11 @@ impl Driver {
                 let stored = self.entry(command).get().await?;
                 return Ok(stored.map_or("null".into(), |stored| stored.value.to_string()));
             }
+            "snapshot" => {
+                let snapshot = self.client().snapshot(&[command.get("channel")]).await?;
+                let keys: Vec<_> = snapshot.state.iter().map(|entry| &entry.key).collect();
+                return Ok(json!(keys).to_string());
+            }
             "job" => {
                 let mut job = self.job.lock().await;
                 *job = Some(self.entry(command).start_job(&()).await?);
@@ -176,9 +181,15 @@ impl Driver {
 }
 
 fn describe(error: &BoxError) -> Value {
-    let code = match error.downcast_ref() {
-        Some(Error::Refused(refusal) | Error::InDoubt(refusal)) => Some(refusal.code),
+    let ours = error.downcast_ref::<Error>();
+    let last = match ours {
+        Some(Error::InDoubt(last)) => Some(&**last),
+        _ => ours,
+    };
+    let code = match last {
+        Some(Error::Refused(refusal)) => Some(refusal.code),
         _ => None,
     };
-    json!({"code": code, "message": error.to_string()})
+    let is_in_doubt = ours.is_some_and(Error::may_have_taken_effect);
+    json!({"code": code, "message": error.to_string(), "in_doubt": is_in_doubt})
 }

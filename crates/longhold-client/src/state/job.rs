@@ -113,7 +113,8 @@ impl Job {
         let mut fields = self.fields.borrow().clone();
         fields.extend(last);
         match self.entry.put(&fields).make_final().await {
-            Err(Error::InDoubt(refusal)) if refusal.code == ErrorCode::StateFinal => Ok(()),
+            // If a retry finds the key final, the attempt whose reply was lost made it so.
+            Err(Error::InDoubt(last)) if finds_key_final(&last) => Ok(()),
             written => written.map(drop),
         }
     }
@@ -123,6 +124,10 @@ impl Drop for Job {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+fn finds_key_final(error: &Error) -> bool {
+    matches!(error, Error::Refused(refusal) if refusal.code == ErrorCode::StateFinal)
 }
 
 /// `()` has no fields.

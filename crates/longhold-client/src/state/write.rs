@@ -55,8 +55,8 @@ impl Entry {
         if let Some(tag) = if_match {
             request = request.header(IF_MATCH, header("the tag", tag)?);
         }
-        let deleted = self.client.write(request, decode_written).await;
-        Ok(unless_absent(deleted)?.is_some())
+        let decode = |answer| unless_absent(decode_written(answer));
+        Ok(self.client.write(request, decode).await?.is_some())
     }
 
     fn write(&self, method: Method, body: Result<String, Error>) -> Write {

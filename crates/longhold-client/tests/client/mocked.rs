@@ -1,10 +1,11 @@
 //! What the client sends, and sends again, when a gateway or a proxy misbehaves.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use longhold_client::protocol::{After, Cursor, ErrorCode, NewEvent};
-use longhold_client::{Client, Entry, Error};
+use longhold_client::{BoxError, Client, Entry, Error};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
@@ -108,13 +109,42 @@ async fn a_watcher_does_not_spin_when_a_proxy_drops_the_etag() {
 }
 
 #[tokio::test]
-async fn a_refusal_after_a_lost_reply_leaves_a_write_in_doubt() {
-    let refusal = Json(412, json!({"error": "precondition_failed", "message": ""}));
-    let mock = Mock::answering([HangUp, refusal]).await;
+async fn whatever_ends_a_write_after_a_lost_reply_leaves_it_in_doubt() {
+    let refusal = |status, code: &str| Json(status, json!({"error": code, "message": ""}));
+    let endings = || {
+        let refusals = [(401, "token_expired"), (403, "forbidden"), (412, "precondition_failed")];
+        refusals.map(|(status, code)| refusal(status, code)).into_iter().chain([302, 403].map(Html))
+    };
+    for (alone, second) in endings().zip(endings()) {
+        let mock = Mock::answering([alone, HangUp, second]).await;
+        let entry = entry(&Client::new(&mock.url).unwrap());
 
-    let error = entry(&Client::new(&mock.url).unwrap()).put(&1).if_absent().await.unwrap_err();
+        let error = entry.put(&1).await.unwrap_err();
+        assert!(!error.may_have_taken_effect(), "{error:?}");
 
-    assert!(matches!(error, Error::InDoubt(_)) && error.may_have_taken_effect(), "{error:?}");
+        let error = entry.put(&1).await.unwrap_err();
+        assert!(matches!(error, Error::InDoubt(_)) && error.may_have_taken_effect(), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_stays_in_doubt_when_patience_ends_on_a_failing_token_source() {
+    let expired = Json(401, json!({"error": "token_expired", "message": ""}));
+    let mock = Mock::answering([HangUp, expired]).await;
+    let fetches = AtomicUsize::new(0);
+    let client = Client::new(&mock.url).unwrap().with_patience(Duration::from_secs(60));
+    let client = client.with_token_source(move || {
+        let fetch = fetches.fetch_add(1, Ordering::Relaxed);
+        if fetch == 1 {
+            // The sockets have done their part, so the rest of the patience can pass at once.
+            tokio::time::pause();
+        }
+        std::future::ready(if fetch == 0 { Ok("t".to_owned()) } else { Err(BoxError::from("no")) })
+    });
+
+    let error = publish(&client).await.unwrap_err();
+
+    assert!(matches!(&error, Error::InDoubt(last) if matches!(**last, Error::Callback { .. })));
 }
 
 #[tokio::test]

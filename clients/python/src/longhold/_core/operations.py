@@ -8,13 +8,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from .. import _json
-from .._errors import CursorExpired, GatewayError
+from .._errors import CursorExpired, GatewayError, Unconfirmed
 from .._models import NewEvent, Snapshot, State, Written
 from .replies import checked, read_cursor
 from .session import Request, Session
 from .steps import Reply, Steps
 
-SNAPSHOT_RESTARTS = 3
+SNAPSHOT_RESTARTS = 2
 
 CURSOR_REQUEST = Request("GET", "/v1/cursor", lambda body, _: read_cursor(body["cursor"]))
 
@@ -110,6 +110,9 @@ def delete_state(
     except GatewayError as error:
         if not is_missing_key(error):
             raise
+    except Unconfirmed as error:
+        if not (isinstance(error.__cause__, GatewayError) and is_missing_key(error.__cause__)):
+            raise
 
 
 def snapshot(session: Session, channels: str | Iterable[str] | None = None) -> Steps[Snapshot]:
@@ -123,13 +126,15 @@ def snapshot(session: Session, channels: str | Iterable[str] | None = None) -> S
 
 def _snapshot_pages(session: Session, query: list[tuple[str, str]]) -> Steps[Snapshot]:
     state: dict[str, dict[str, Any]] = {}
+    page: list[tuple[str, str]] = []
 
     def read_page(body: Any, _: Reply) -> tuple[str, str | None]:
+        if page == [("page", body["next_page"])]:
+            raise ValueError("a cache that ignores the query would give this page for ever")
         for entry in body["state"]:
             state.setdefault(entry["channel"], {})[entry["key"]] = entry["value"]
         return read_cursor(body["cursor"]), body["next_page"]
 
-    page: list[tuple[str, str]] = []
     while True:
         path = f"/v1/snapshot?{urlencode(query + page)}"
         head, next_page = yield from session.call(Request("GET", path, read_page))

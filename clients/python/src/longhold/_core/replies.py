@@ -76,6 +76,14 @@ def may_pass(error: LongholdError) -> bool:
     return not isinstance(error, GatewayError) or error.status in (408, 429) or error.status >= 500
 
 
+def leaves_doubt(status: int, error: LongholdError) -> bool:
+    """Whether a write that got this reply may have been stored."""
+    if isinstance(error, GatewayError):
+        return status >= 500 and error.code not in ("overloaded", "draining", "auth_unavailable")
+    # Some proxies answer 408 when it is the gateway that they have waited for.
+    return status == 408 or not 300 <= status < 500
+
+
 def asked_wait(reply: Reply, body: Any, wall: float) -> float:
     """The seconds for which a 429 or 503 sends the client away."""
     if reply.status not in (429, 503):

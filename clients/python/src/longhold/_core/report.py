@@ -1,6 +1,5 @@
 """The job reporter."""
 
-import contextlib
 import threading
 from typing import Any
 
@@ -82,9 +81,12 @@ class Reporter:
             raise RuntimeError("the job has already ended")
         self._merge(fields | {"status": status})
         self.ended = True
-        # If a retry finds the key final, the attempt whose reply was lost made it so.
-        with contextlib.suppress(Unconfirmed):
+        try:
             yield from self._session.call(self._request(self._value, final=True))
+        except Unconfirmed as error:
+            # If a retry finds the key final, the attempt whose reply was lost made it so.
+            if getattr(error.__cause__, "code", "") != "state_final":
+                raise
 
     def leave(self, exception: BaseException | None) -> Steps[None]:
         """Ends the job as its `with` block did, unless it has ended."""

@@ -42,6 +42,8 @@ class Failure:
     error: LongholdError
     asked_wait: float = 0
     lasted: float = 0
+    is_in_doubt: bool = False
+    """Whether the gateway may have carried the request out."""
 
     @property
     def token_refused(self) -> bool:
@@ -83,7 +85,8 @@ class Session:
         try:
             reply = yield send
         except Unreachable as unreachable:
-            return Failure(unreachable, lasted=self.clock.now() - began)
+            was_sent = not isinstance(unreachable.__cause__, httpx.ConnectError)
+            return Failure(unreachable, lasted=self.clock.now() - began, is_in_doubt=was_sent)
         if reply.status == 401 and self._source and self._token == token:
             self._token = None
         return self._read(request, reply, self.clock.now() - began)
@@ -100,7 +103,8 @@ class Session:
                 return request.read(body, reply), lasted
             if reply.status >= 400:
                 error = replies.read_refusal(reply.status, body, self.url)
-        return Failure(error, replies.asked_wait(reply, body, self.clock.wall()), lasted)
+        asked_wait = replies.asked_wait(reply, body, self.clock.wall())
+        return Failure(error, asked_wait, lasted, replies.leaves_doubt(reply.status, error))
 
     def call(self, request: Request[T]) -> Steps[T]:
         """Tries until it succeeds, is refused for good, or has used its retries."""
@@ -108,19 +112,19 @@ class Session:
         retries_left = self._retries
         in_doubt = False
         while isinstance(outcome := (yield from self.attempt(request)), Failure):
+            in_doubt |= outcome.is_in_doubt and request.method != "GET"
+            retries_left -= not retry.renews_token(outcome)
+            if retries_left >= 0 and retry.may_succeed(outcome):
+                yield Wait(retry.pause(outcome))
+                continue
             error = outcome.error
-            if in_doubt and getattr(error, "code", "") in ("precondition_failed", "state_final"):
+            # Raised as it is, a refusal would say that nothing was stored.
+            if in_doubt and not outcome.is_in_doubt:
                 raise Unconfirmed(
-                    f"a write's reply was lost, and its retry was refused: {error}; "
-                    "read the key to see whether it was stored"
+                    f"{error} (but an earlier attempt may have been stored)"
                 ) from error
-            if not retry.renews_token(outcome):
-                if retries_left == 0:
-                    raise error
-                retries_left -= 1
-            in_doubt |= isinstance(error, Unreachable)
-            in_doubt |= getattr(error, "code", "") == "store_unavailable"
-            yield Wait(retry.pause(outcome))
+            error.may_have_taken_effect = in_doubt
+            raise error
         return outcome[0]
 
     @property
@@ -140,13 +144,16 @@ class Retry:
         """A token's end is routine, so the first 401 is retried at once."""
         return failure.token_refused and self._session.can_renew_token and not self._renewed
 
+    def may_succeed(self, failure: Failure) -> bool:
+        renewable = failure.token_refused and self._session.can_renew_token
+        return renewable or replies.may_pass(failure.error)
+
     def pause(self, failure: Failure) -> float:
         """The seconds until the next try. Raises the error if there should be none."""
         if self.renews_token(failure):
             self._renewed = True
             return 0
-        renewable = failure.token_refused and self._session.can_renew_token
-        if not renewable and not replies.may_pass(failure.error):
+        if not self.may_succeed(failure):
             raise failure.error
         return self._backoff.pause(self._session.clock.roll(), failure.asked_wait)
 
