@@ -99,7 +99,12 @@ export class Gateway {
     } catch (cause) {
       call.signal?.throwIfAborted();
       if (cause instanceof LongholdError) throw cause;
-      throw failure({ message: `could not reach ${this.url}: ${cause}` }, { cause });
+      // A browser tells a page no more of a refused origin than of a network that is down.
+      const origin = globalThis.location?.origin;
+      const isElsewhere =
+        origin && /^h/i.test(this.url) && !`${this.url}/`.startsWith(`${origin}/`);
+      const advice = isElsewhere ? `; if it is up, list ${origin} in cors.origins` : "";
+      throw failure({ message: `could not reach ${this.url}: ${cause}${advice}` }, { cause });
     }
   }
 
@@ -131,7 +136,8 @@ export class Gateway {
     const { token } = this.#options;
     if (typeof token !== "function") return token?.trim();
     try {
-      return (await withDeadline(CALL_TIMEOUT_MS, undefined, async () => token()))?.trim();
+      const fetched = await withDeadline(CALL_TIMEOUT_MS, undefined, async () => token());
+      return (fetched as string | undefined)?.trim();
     } catch (cause) {
       this.#token = undefined;
       throw failure({ message: `could not get a token: ${cause}` }, { cause });

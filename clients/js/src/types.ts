@@ -2,8 +2,11 @@
 export interface LongholdOptions {
   /** The gateway's base address, possibly with a path prefix. In a page it may be relative. */
   url: string | URL;
-  /** A function is called before the first request, and again after each `401`. */
-  token?: string | (() => string | Promise<string>);
+  /**
+   * A function is called before the first request, and again after each `401`. One that renews a
+   * cookie returns nothing.
+   */
+  token?: string | (() => string | Promise<string>) | (() => Promise<void>);
   /** `include` sends cookies to a gateway on another origin. */
   credentials?: RequestCredentials;
   /** Makes every request, in place of the global `fetch`. */

@@ -58,6 +58,38 @@ test("50 cross-origin polls with a moving cursor cause one preflight", async () 
   expect(relay.requests.filter((it) => it.method === "OPTIONS")).toHaveLength(1);
 });
 
+test("a page whose origin is not listed is told where to list it", async () => {
+  const tab = await stage.open();
+  const message = await tab.run(
+    (url) =>
+      new Promise((resolve) => {
+        const onError = (error) => resolve(error.message);
+        new longhold.Longhold({ url }).subscribe({ channels: ["a"], onEvent() {}, onError });
+      }),
+    stage.gateway.url,
+  );
+  expect(message).toContain(`list ${stage.relay.url} in cors.origins`);
+});
+
+test("a token function may renew a cookie instead", async () => {
+  const { gateway } = await crossOrigin({ LONGHOLD_AUTH_COOKIE: "live" });
+  await gateway.publish("a", "here");
+  const tab = await stage.open();
+  const data = await tab.run(
+    async (url, cookies) => {
+      async function token() {
+        // biome-ignore lint/suspicious/noDocumentCookie: the plainest way to set one
+        document.cookie = `live=${cookies.shift()}`;
+      }
+      const client = new longhold.Longhold({ url, token, credentials: "include" });
+      for await (const event of client.events({ channels: ["a"] })) return event.data;
+    },
+    gateway.url,
+    [token({ life: -60 }), token()],
+  );
+  expect(data).toBe("here");
+});
+
 test("with a cookie, another origin reads ETag, Retry-After and each error's body", async () => {
   const { gateway } = await crossOrigin({
     LONGHOLD_AUTH_COOKIE: "live",

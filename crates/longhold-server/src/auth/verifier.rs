@@ -115,7 +115,11 @@ impl Verifier {
             ),
             _ if was_tried => format!(
                 "the token's signature does not match; sign it with {}",
-                if is_by_secret { "this gateway's secret" } else { "a key known to this gateway" }
+                if is_by_secret {
+                    "this gateway's secret, without a final newline"
+                } else {
+                    "a key known to this gateway"
+                }
             ),
             _ => format!(
                 "the token's algorithm, {:?}, fits none of this gateway's keys; sign it with \
