@@ -156,12 +156,14 @@ fn a_terminal_gets_a_bar() {
 }
 
 #[test]
-fn the_readme_follows_a_job() {
+fn the_manual_follows_a_job() {
     let gateway = Gateway::start();
     let mut watch = watch(&gateway, &[]);
-    let mut pasted = tools::shell(gateway.home(), &readme::shell_block("/state/42"));
+    let block = readme::block("docs/jobs.md", "sh", "/state/42");
+    let script = block.replace("http://127.0.0.1:7117", &gateway.api.url);
+    assert_contains(&script, &gateway.api.url);
 
-    run(pasted.env("URL", &gateway.api.url)).succeeds();
+    run(&mut tools::shell(gateway.home(), &script)).succeeds();
 
     let last: Value = watch.finish().succeeds().parse().unwrap();
     assert_eq!(last, json!({"status": "done", "progress": 63}));
