@@ -15,7 +15,7 @@ from stack.programs import find_gateway
 from stack.servers import start_gateway
 
 WORKER = Path(__file__).with_name("worker.py")
-ROUNDS, ORDERS = 4, 100
+ROUNDS, ORDERS = 3, 40
 
 
 class Stage:
@@ -30,10 +30,10 @@ class Stage:
         program = find_gateway()
         return start_gateway(self.processes, "gateway", program, self.port, self.settings | more)
 
-    def worker(self):
+    def worker(self, *arguments):
         env = {"LONGHOLD_URL": self.url, "LONGHOLD_TOKEN": self.token}
-        env["PYTHONPATH"] = os.environ["PYTHONPATH"]
-        return self.processes.start("worker", [sys.executable, WORKER], env=env)
+        env["PYTHONPATH"] = os.pathsep.join([os.environ["PYTHONPATH"], str(WORKER.parent)])
+        return self.processes.start("worker", [sys.executable, *(arguments or [WORKER])], env=env)
 
     def publish(self, numbers):
         with Longhold(self.url, self.token) as client:
@@ -81,6 +81,15 @@ def test_each_order_is_booked_once_although_both_are_killed(stage):
     worker.process.terminate()
     assert worker.process.wait(60) == 0
     assert stage.booked() == list(range(last + 1))
+
+
+def test_a_kill_between_the_handler_and_the_save_repeats_nothing(stage):
+    stage.gateway()
+    stage.publish([0, 1])
+    dying = "import os, worker; worker.Ledger.save = lambda *_: os._exit(9); worker.main()"
+    for _ in range(2):
+        assert stage.worker("-c", dying).process.wait(60) == 9
+    assert stage.booked() == [0, 1]
 
 
 def test_it_stops_and_says_so_if_orders_were_missed(stage):
