@@ -1,16 +1,14 @@
 //! One gateway, and how to call it.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhold_protocol::quoted;
+use longhold_protocol::{host, quoted, root_cause};
 use reqwest::{Url, redirect};
 
 use crate::environment::{Environment, System};
-use crate::request::root_cause;
 use crate::token::Token;
 use crate::{BoxError, Error, pinned};
 
@@ -31,7 +29,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// `url` is the gateway's base address, with its path prefix if it has one.
+    /// `url` is the gateway's base address, with its path prefix if it has one. Without a scheme
+    /// it is `https`, unless it names this machine.
     pub fn new(url: &str) -> Result<Self, Error> {
         Self::build(url, reqwest::Client::builder())
     }
@@ -59,7 +58,7 @@ impl Client {
             // A machine without certificates can still speak plain HTTP.
             http = http.tls_certs_only([]);
         }
-        if is_loopback(&base) {
+        if host::is_loopback(base.authority()) {
             http = http.no_proxy();
         }
         let http = http.build().map_err(|fault| Error::Invalid(root_cause(&fault)))?;
@@ -136,8 +135,7 @@ impl fmt::Debug for Client {
 
 fn parse_base(text: &str) -> Result<Url, Error> {
     let text = text.trim();
-    let whole = if text.contains("://") { text.into() } else { format!("http://{text}") };
-    match Url::parse(&whole) {
+    match Url::parse(&host::with_scheme(text)) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
             Err(Error::Invalid("the gateway's URL has a user in it; pass a token instead".into()))
         }
@@ -147,9 +145,4 @@ fn parse_base(text: &str) -> Result<Url, Error> {
             quoted(text)
         ))),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

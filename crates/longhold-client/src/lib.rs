@@ -20,5 +20,7 @@ pub use cursor_store::{CursorStore, FileStore, MemoryStore};
 pub use environment::Environment;
 pub use error::{BoxError, Error};
 pub use longhold_protocol as protocol;
+#[doc(hidden)]
+pub use publish::random_key;
 pub use state::{Entry, Job, Stored, Watcher, Write, Written};
 pub use subscription::{Batch, State, Status, Subscription};

@@ -50,7 +50,8 @@ pub fn decode_head(answer: Answer) -> Result<Cursor, Error> {
     answer.json().map(|Head { cursor }| cursor)
 }
 
-fn random_key() -> Result<String, Error> {
+/// An idempotency key that nobody else will use.
+pub fn random_key() -> Result<String, Error> {
     let mut key = [0; 16];
     getrandom::fill(&mut key)
         .map_err(|fault| Error::Invalid(format!("no random numbers for a key: {fault}")))?;

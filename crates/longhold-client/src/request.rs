@@ -4,6 +4,7 @@ use std::future;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use longhold_protocol::root_cause;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
@@ -153,10 +154,4 @@ pub fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, Error> {
 pub fn header(what: &str, text: &str) -> Result<HeaderValue, Error> {
     HeaderValue::from_bytes(text.as_bytes())
         .map_err(|_| Error::Invalid(format!("{what} has a control character in it; remove that")))
-}
-
-/// reqwest's own message only says that the request failed.
-pub fn root_cause(error: &reqwest::Error) -> String {
-    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
-    chain.last().unwrap_or(error).to_string()
 }

@@ -5,6 +5,8 @@ mod claims;
 mod cursor;
 mod error;
 mod event;
+#[doc(hidden)]
+pub mod host;
 mod state;
 mod text;
 
@@ -15,7 +17,7 @@ pub use error::{ApiError, ErrorCode, ExpiryReason, InvalidValue};
 pub use event::{Event, NewEvent, Page};
 pub use state::{JobStatus, Key, Snapshot, SnapshotEntry};
 #[doc(hidden)]
-pub use text::{decode_text, quoted};
+pub use text::{decode_text, printable, quoted, root_cause};
 
 /// Makes a type travel in JSON as its `Display` text, validated by its `FromStr`.
 macro_rules! serde_as_text {

@@ -1,10 +1,12 @@
 //! Text on its way in from people, and on its way back to them in a message.
 
 use std::borrow::Cow;
+use std::error::Error;
 
 use encoding_rs::{Encoding, UTF_8};
 
 const QUOTED_CHARS_MAX: usize = 80;
+const PRINTED_CHARS_MAX: usize = 300;
 
 /// Reads UTF-8, or UTF-16 where a byte order mark says so, and drops the mark.
 /// `None` if the bytes are neither.
@@ -19,6 +21,19 @@ pub fn quoted(text: &str) -> String {
         Some((cut, _)) => format!("{:?}…", &text[..cut]),
         None => format!("{text:?}"),
     }
+}
+
+/// Text from elsewhere, made short and unable to steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().take(PRINTED_CHARS_MAX).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// The message of the innermost error. An HTTP client's own only says that the request failed.
+pub fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(deeper) = error.source() {
+        error = deeper;
+    }
+    error.to_string()
 }
 
 #[cfg(test)]

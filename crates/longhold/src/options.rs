@@ -1,13 +1,13 @@
 //! Flags that several subcommands share.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::anyhow;
 use longhold_client::{Client, Error};
-use longhold_protocol::{Access, Claims, ErrorCode, Tenant};
+use longhold_protocol::{Access, Claims, ErrorCode, Tenant, host};
 use longhold_server::{Settings, Signer};
 
 use crate::note;
@@ -131,16 +131,8 @@ pub fn claims(access: Access, lifetime: Duration) -> Claims {
 }
 
 /// How this machine reaches a gateway that listens on `address`.
-pub fn local_url(settings: &Settings, mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        let is_ipv4 = address.is_ipv4();
-        address.set_ip(if is_ipv4 {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    base_url(settings, address)
+pub fn local_url(settings: &Settings, address: SocketAddr) -> String {
+    base_url(settings, host::reaching(address))
 }
 
 pub fn base_url(settings: &Settings, address: SocketAddr) -> String {

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use longhold_protocol::{Access, Channel, JobStatus, Key};
+use longhold_protocol::{Access, Channel, JobStatus, Key, printable};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::options::{self, Remote};
 use crate::{block_on, note};
-
-const TEXT_CHARS_MAX: usize = 200;
 
 #[derive(clap::Args)]
 #[command(
@@ -108,12 +106,10 @@ fn percent(job: &Value) -> Option<u64> {
     Some(((100.0 * progress / total + 1e-9) as u64).min(100))
 }
 
-/// A job's words must not steer the terminal.
 fn text(job: &Value) -> String {
     let parts: Vec<_> =
         ["status", "message", "error"].iter().filter_map(|it| job[it].as_str()).collect();
-    let text = if parts.is_empty() { "(no status)".into() } else { parts.join(": ") };
-    text.chars().take(TEXT_CHARS_MAX).map(|it| if it.is_control() { ' ' } else { it }).collect()
+    if parts.is_empty() { "(no status)".into() } else { printable(&parts.join(": ")) }
 }
 
 #[cfg(test)]

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use longhold_protocol::printable;
 use serde_json::Value;
-
-const EXCERPT_CHARS: usize = 300;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -19,9 +18,6 @@ impl Refusal {
     pub fn new(status: u16, body: &[u8]) -> Self {
         let error: Value = serde_json::from_slice(body).unwrap_or_default();
         let text = String::from_utf8_lossy(body);
-        // It goes to a terminal.
-        let printable =
-            |text: &str| text.chars().filter(|it| !it.is_control()).take(EXCERPT_CHARS).collect();
         Self {
             status,
             retry_after: Duration::from_millis(error["retry_after_ms"].as_u64().unwrap_or(0)),

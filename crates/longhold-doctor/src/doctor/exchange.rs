@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use flate2::read::GzDecoder;
-use longhold_protocol::ApiError;
+use longhold_protocol::{ApiError, printable, root_cause};
 use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 use serde::de::DeserializeOwned;
@@ -112,20 +112,9 @@ impl Exchange {
     }
 }
 
-/// reqwest's own message only says that the request failed, and repeats the URL.
 fn cause(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return "timed out".into();
     }
-    let mut cause: &dyn std::error::Error = &error.without_url();
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
-    printable(&cause.to_string())
-}
-
-/// Text from the network, safe to show on a terminal.
-pub fn printable(text: &str) -> String {
-    const CHARS_MAX: usize = 300;
-    text.chars().take(CHARS_MAX).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    printable(&root_cause(&error.without_url()))
 }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures_util::future::join_all;
+use longhold_protocol::printable;
 use reqwest::Method;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::contact::Contact;
-use super::exchange::{Exchange, Failure, printable};
+use super::exchange::{Exchange, Failure};
 use super::probe::{Attempt, Probe};
 use super::progress::Progress;
 use crate::time::millis;

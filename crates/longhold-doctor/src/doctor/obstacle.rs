@@ -1,10 +1,10 @@
 //! What stands at a URL, when it is not a gateway that lets us in.
 
 use anyhow::anyhow;
-use longhold_protocol::{ApiError, ErrorCode, quoted};
+use longhold_protocol::{ApiError, ErrorCode, printable, quoted};
 
 use super::contact::Credentials;
-use super::exchange::{Exchange, Failure, printable};
+use super::exchange::{Exchange, Failure};
 use super::path::Path;
 
 /// By its wording, since many services answer `{"error":"unauthorized"}`.

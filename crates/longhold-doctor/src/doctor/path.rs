@@ -1,9 +1,9 @@
 //! The way to the gateway: its URL, and a client that adds and hides nothing.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use longhold_protocol::host::{is_loopback, with_scheme};
 use longhold_protocol::quoted;
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HeaderValue};
 use reqwest::{Method, RequestBuilder, Url, redirect};
@@ -40,7 +40,7 @@ impl Path {
             Some(tls) => http.tls_backend_preconfigured(tls.clone()),
             None => http.tls_certs_only([]),
         };
-        let http = if is_loopback(&base) { http.no_proxy() } else { http };
+        let http = if is_loopback(base.authority()) { http.no_proxy() } else { http };
         Ok(Self { base, tls, http: http.build()?, bearer: None })
     }
 
@@ -90,27 +90,16 @@ impl Path {
     pub fn may_use_proxy(&self) -> bool {
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         let names = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
-        !is_loopback(&self.base) && names.into_iter().any(is_set)
+        !is_loopback(self.base.authority()) && names.into_iter().any(is_set)
     }
-}
-
-pub fn host(url: &Url) -> &str {
-    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
-}
-
-fn is_loopback(url: &Url) -> bool {
-    host(url) == "localhost" || host(url).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// Takes a poll's whole URL too, as copied from a browser.
 fn parse_base(text: &str) -> anyhow::Result<Url> {
     // A query may hold a ticket, so it is never repeated.
     let text = text.trim().split(['?', '#']).next().unwrap_or_default();
-    // With no scheme, a token must not cross the network in the clear.
-    let is_local = Url::parse(&format!("http://{text}")).is_ok_and(|url| is_loopback(&url));
-    let scheme = if is_local { "http" } else { "https" };
-    let whole = if text.contains("://") { text.into() } else { format!("{scheme}://{text}") };
-    let url = Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url =
+        Url::parse(&with_scheme(text)).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let Some(mut url) = url else {
         let shown = quoted(text.rsplit('@').next().unwrap_or_default());
         bail!("{shown} is not a gateway's address; write it like https://example.com/live")
@@ -127,13 +116,6 @@ fn parse_base(text: &str) -> anyhow::Result<Url> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn without_a_scheme_only_this_machine_is_called_in_the_clear() {
-        let scheme = |text| parse_base(text).unwrap().scheme().to_owned();
-        let urls = ["example.com/live", "localhost:7117", "[::1]:80", "http://example.com"];
-        assert_eq!(urls.map(scheme), ["https", "http", "http", "http"]);
-    }
 
     #[test]
     fn a_url_is_read_as_people_paste_it() {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use console::style;
+use longhold_protocol::printable;
 use serde::Serialize;
 
 use super::contact::Contact;
 use super::cut::Cut;
-use super::exchange::printable;
 use super::finding::Finding;
 use super::ladder::{Climb, Ending, Hold};
 use crate::terminal::{Page, Severity};

@@ -15,8 +15,6 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::path::host;
-
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
 pub fn config(certificates: Option<&Path>) -> anyhow::Result<ClientConfig> {
@@ -36,8 +34,9 @@ pub fn config(certificates: Option<&Path>) -> anyhow::Result<ClientConfig> {
 /// `None` if no handshake could be made.
 pub async fn offers_http2(url: &Url, mut config: ClientConfig) -> Option<bool> {
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    let socket = TcpStream::connect((host(url), url.port_or_known_default()?)).await.ok()?;
-    let name = ServerName::try_from(host(url).to_owned()).ok()?;
+    let host = url.host_str()?.trim_matches(['[', ']']);
+    let socket = TcpStream::connect((host, url.port_or_known_default()?)).await.ok()?;
+    let name = ServerName::try_from(host.to_owned()).ok()?;
     let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await.ok()?;
     Some(stream.get_ref().1.alpn_protocol() == Some(b"h2"))
 }

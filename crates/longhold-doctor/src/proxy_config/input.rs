@@ -1,8 +1,9 @@
 //! Names and addresses from the user. What passes here means nothing special in any of the
 //! configuration languages, so the templates need no escaping.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 
+use longhold_protocol::host;
 use serde::Serialize;
 
 const NAME_BYTES_MAX: usize = 253;
@@ -24,14 +25,8 @@ impl Address {
         Self::named(String::new(), port)
     }
 
-    /// How this machine reaches a listener.
-    pub fn reaching(mut listener: SocketAddr) -> Self {
-        match listener.ip() {
-            IpAddr::V4(ip) if ip.is_unspecified() => listener.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(ip) if ip.is_unspecified() => listener.set_ip(Ipv6Addr::LOCALHOST.into()),
-            _ => {}
-        }
-        Self::numeric(listener)
+    pub fn reaching(listener: SocketAddr) -> Self {
+        Self::numeric(host::reaching(listener))
     }
 
     fn named(host: String, port: u16) -> Self {

@@ -1,7 +1,6 @@
 //! Keeping out web pages that borrow a browser's cookies, or its place on this machine.
 
-use std::net::IpAddr;
-
+use longhold_protocol::host::{address, is_loopback};
 use longhold_protocol::{ApiError, ErrorCode, quoted};
 
 use super::Credentials;
@@ -56,7 +55,7 @@ pub fn check_same_origin(credentials: &Credentials) -> Result<(), ApiError> {
 /// A page can point its own name at the gateway, but cannot pass for an address or `localhost`.
 pub fn cannot_be_rebound(credentials: &Credentials) -> bool {
     let host = String::from_utf8_lossy(credentials.host.unwrap_or_default());
-    is_loopback(&host) || address_in(&host).is_some()
+    is_loopback(&host) || address(&host).is_some()
 }
 
 fn is_same_origin(credentials: &Credentials) -> bool {
@@ -77,23 +76,6 @@ fn is_listed(origin: &[u8], cors: &Cors) -> bool {
 fn is_origin_of(origin: &[u8], host: Option<&[u8]>) -> bool {
     let page = origin.strip_prefix(b"https://").or_else(|| origin.strip_prefix(b"http://"));
     page.zip(host).is_some_and(|(page, host)| page.eq_ignore_ascii_case(host))
-}
-
-/// `host` may have a port.
-pub fn is_loopback(host: &str) -> bool {
-    without_port(host).eq_ignore_ascii_case("localhost")
-        || address_in(host).is_some_and(|address| address.to_canonical().is_loopback())
-}
-
-fn address_in(host: &str) -> Option<IpAddr> {
-    without_port(host).trim_start_matches('[').trim_end_matches(']').parse().ok()
-}
-
-fn without_port(host: &str) -> &str {
-    match host.rsplit_once(':') {
-        Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
-        _ => host,
-    }
 }
 
 fn forbidden(message: String) -> ApiError {

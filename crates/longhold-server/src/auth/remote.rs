@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use longhold_protocol::{ApiError, ErrorCode, decode_text};
+use longhold_protocol::host::is_loopback;
+use longhold_protocol::{ApiError, ErrorCode, decode_text, root_cause};
 use reqwest::header::{ACCEPT, HeaderMap};
 use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
 
-use super::origin::is_loopback;
 use crate::Error;
 use crate::policy::retry;
 
@@ -46,7 +46,7 @@ impl Endpoint {
             .redirect(redirect::Policy::none())
             .build();
         let client = client.map_err(|fault| {
-            let cause = root_cause(fault);
+            let cause = explain(fault);
             Error::Settings(format!("cannot call over HTTPS: {cause}; install CA certificates"))
         })?;
         Ok(Self { client, url: url.clone() })
@@ -63,10 +63,10 @@ impl Endpoint {
     /// Only a 200 has its body read.
     pub async fn get(&self, headers: HeaderMap) -> Result<(StatusCode, String), String> {
         let request = self.client.get(self.url.clone()).header(ACCEPT, "application/json");
-        let mut response = request.headers(headers).send().await.map_err(root_cause)?;
+        let mut response = request.headers(headers).send().await.map_err(explain)?;
         let mut body = Vec::new();
         while response.status() == StatusCode::OK
-            && let Some(chunk) = response.chunk().await.map_err(root_cause)?
+            && let Some(chunk) = response.chunk().await.map_err(explain)?
         {
             body.extend_from_slice(&chunk);
             if body.len() > BODY_BYTES_MAX {
@@ -86,12 +86,9 @@ pub fn unavailable(setting: &str) -> ApiError {
     retry::later(ErrorCode::AuthUnavailable, message, retry::SOON)
 }
 
-/// reqwest's own message only says that the request failed.
-fn root_cause(error: reqwest::Error) -> String {
+fn explain(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return "it did not answer within auth.timeout".into();
     }
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    chain.last().unwrap_or(&error).to_string()
+    root_cause(&error.without_url())
 }

@@ -2,12 +2,11 @@
 
 mod lines;
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use longhold_client::{Client, Error};
+use longhold_client::{Client, Error, random_key};
 use longhold_protocol::{Access, Channel, Cursor, ErrorCode, NewEvent};
 use serde_json::value::RawValue;
 
@@ -69,7 +68,7 @@ async fn publish_one(args: &Args, client: &Client, json: &str) -> anyhow::Result
     let data = serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|fault| {
         anyhow!(r#"the data is not valid JSON: {fault}; quote it like '{{"n":1}}' or '"text"'"#)
     })?;
-    let key = args.idempotency_key.clone().unwrap_or_else(random_key);
+    let key = args.idempotency_key.clone().map_or_else(random_key, Ok)?;
     match client.publish(&[args.event(data)], Some(&key)).await {
         Ok(mut ids) => Ok(ids.pop()),
         Err(error) if error.may_have_taken_effect() => Err(anyhow!(
@@ -79,11 +78,6 @@ async fn publish_one(args: &Args, client: &Client, json: &str) -> anyhow::Result
         )),
         Err(error) => Err(args.remote.explain(error)),
     }
-}
-
-/// The standard library seeds each `RandomState` from the operating system.
-fn random_key() -> String {
-    [0, 1].map(|half| format!("{:016x}", RandomState::new().hash_one(half))).concat()
 }
 
 async fn publish_lines(args: &Args, client: &Client) -> anyhow::Result<Option<Cursor>> {
