@@ -140,7 +140,7 @@ pub(crate) struct Remote {
     /// What the names of the run's channels begin with
     #[arg(long, value_name = "TEXT", default_value = "bench:")]
     pub prefix: Channel,
-    /// Trust the certificates in this PEM file, in place of the system's
+    /// Trust only the certificates in this PEM file: the server's own, or its authority's
     #[arg(long, value_name = "FILE", requires = "url")]
     pub certificate: Option<PathBuf>,
     /// Its processes, if it runs on this machine, for their CPU and memory

@@ -10,7 +10,7 @@ use reqwest::{Url, redirect};
 
 use crate::environment::{Environment, System};
 use crate::token::Token;
-use crate::{BoxError, Error, pinned};
+use crate::{BoxError, Error, tls_config};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -35,10 +35,10 @@ impl Client {
         Self::build(url, reqwest::Client::builder())
     }
 
-    /// Trusts the first certificate in a PEM file, and no other. For a self-signed one, or for
-    /// reaching a gateway by an address that its certificate does not name.
+    /// Trusts only the certificates in a PEM file: the gateway's own, whoever signed it and
+    /// whatever name it has, or that of its authority. Each connection reads the file afresh.
     pub fn pinned(url: &str, certificate: &Path) -> Result<Self, Error> {
-        let tls = pinned::config(certificate)?;
+        let tls = tls_config(Some(certificate))?;
         if parse_base(url)?.scheme() != "https" {
             return Err(Error::Invalid(
                 "a certificate needs a URL that starts with https://".into(),

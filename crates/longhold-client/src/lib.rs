@@ -5,13 +5,13 @@ mod client;
 mod cursor_store;
 mod environment;
 mod error;
-mod pinned;
 mod policy;
 mod publish;
 mod request;
 mod retries;
 mod state;
 mod subscription;
+mod tls;
 mod token;
 
 pub use client::Client;
@@ -24,3 +24,5 @@ pub use longhold_protocol as protocol;
 pub use publish::random_key;
 pub use state::{Entry, Job, Stored, Watcher, Write, Written};
 pub use subscription::{Batch, State, Status, Subscription};
+#[doc(hidden)]
+pub use tls::tls_config;

@@ -55,7 +55,8 @@ pub struct Remote {
     /// A token [default: one signed with the local secret]
     #[arg(long, env = "LONGHOLD_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// Trust this certificate alone [default: tls.certificate, unless --url is given]
+    /// Trust only the certificates in this PEM file: the server's own, or its authority's
+    /// [default: tls.certificate, unless --url is given]
     #[arg(long, value_name = "FILE")]
     certificate: Option<PathBuf>,
     /// The tenant, when signing with the local secret [default: default]
@@ -110,7 +111,9 @@ impl Remote {
                 )
             }
             Error::Unreachable { cause, .. } if cause.contains("certificate") => {
-                anyhow!("{error}; name the gateway's own certificate with --certificate")
+                anyhow!(
+                    "{error}; name the gateway's certificate, or its authority, with --certificate"
+                )
             }
             Error::Unreachable { .. } => anyhow!("{error}; start `longhold serve`, or check --url"),
             _ => error.into(),

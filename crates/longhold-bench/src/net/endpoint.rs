@@ -8,12 +8,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::anyhow;
 use rustls::client::Resumption;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -81,27 +78,10 @@ impl Endpoint {
 }
 
 fn connector(certificate: Option<&Path>) -> anyhow::Result<TlsConnector> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = match certificate {
-        Some(file) => builder.with_root_certificates(roots(file)?),
-        None => builder.with_platform_verifier()?,
-    };
-    let mut config = builder.with_no_client_auth();
+    let mut config = longhold_client::tls_config(certificate)?;
     // Each waiter stands for a different browser.
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config).into())
-}
-
-fn roots(file: &Path) -> anyhow::Result<RootCertStore> {
-    let bytes = std::fs::read(file)
-        .with_context(|| format!("cannot read the certificate {}", file.display()))?;
-    let text = longhold_protocol::decode_text(&bytes).unwrap_or_default();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(text.as_bytes()).flatten());
-    ensure!(!roots.is_empty(), "{} has no certificate; give it in PEM", file.display());
-    Ok(roots)
 }
 
 fn explain(cause: io::Error, origin: &str) -> anyhow::Error {
@@ -113,7 +93,9 @@ fn explain(cause: io::Error, origin: &str) -> anyhow::Error {
             "this machine has no port left for another connection to it, so widen \
              net.ipv4.ip_local_port_range, use fewer waiters, or share connections with --http2 100"
         }
-        ErrorKind::InvalidData => "check the scheme, or name its issuer with --certificate",
+        ErrorKind::InvalidData => {
+            "check the scheme, or name its certificate or its authority with --certificate"
+        }
         _ => "check that the gateway is running, and --url",
     };
     anyhow!("cannot connect to {origin}: {cause}; {remedy}")

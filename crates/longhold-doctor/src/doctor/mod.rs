@@ -12,7 +12,6 @@ mod probe;
 mod progress;
 mod report;
 mod suspect;
-mod tls;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use longhold_client::tls_config;
 use longhold_protocol::host::{is_loopback, with_scheme};
 use longhold_protocol::quoted;
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HeaderValue};
 use reqwest::{Method, RequestBuilder, Url, redirect};
 use rustls::ClientConfig;
-
-use super::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -26,7 +25,7 @@ impl Path {
         let base = parse_base(url)?;
         let is_secure = base.scheme() == "https";
         ensure!(is_secure || certificate.is_none(), "--certificate needs a URL with https://");
-        let tls = is_secure.then(|| tls::config(certificate)).transpose()?;
+        let tls = is_secure.then(|| tls_config(certificate)).transpose()?;
         let http = reqwest::Client::builder()
             .user_agent(concat!("longhold-doctor/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)

@@ -1,18 +1,22 @@
 //! What becomes of connections: upgrades, hang-ups and versions of HTTP.
 
 use std::slice;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, StatusCode, Url};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
 
 use crate::doctor::contact::Contact;
 use crate::doctor::exchange::{Exchange, PATIENCE};
 use crate::doctor::finding::Finding;
 use crate::doctor::probe::{Attempt, Fate, Probe};
-use crate::doctor::tls;
 use crate::terminal::Severity;
 
 const ABANDONED_HOLD: Duration = Duration::from_secs(8);
@@ -128,7 +132,7 @@ pub async fn http2(contact: &Contact) -> Finding {
         None => (Some(false), "Browsers speak HTTP/2 only over TLS."),
         Some(_) if path.may_use_proxy() => (None, ""),
         Some(config) => {
-            let offered = timeout(PATIENCE, tls::offers_http2(&path.base, config.clone())).await;
+            let offered = timeout(PATIENCE, offers_http2(&path.base, config.clone())).await;
             (offered.ok().flatten(), "The server does not offer HTTP/2.")
         }
     };
@@ -146,6 +150,16 @@ pub async fn http2(contact: &Contact) -> Finding {
                 .fixed_by(fixes.filter(|_| path.tls.is_some()))
         }
     }
+}
+
+/// `None` if no handshake could be made.
+async fn offers_http2(url: &Url, mut config: ClientConfig) -> Option<bool> {
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    let host = url.host_str()?.trim_matches(['[', ']']);
+    let socket = TcpStream::connect((host, url.port_or_known_default()?)).await.ok()?;
+    let name = ServerName::try_from(host.to_owned()).ok()?;
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await.ok()?;
+    Some(stream.get_ref().1.alpn_protocol() == Some(b"h2"))
 }
 
 pub fn upstream_version(contact: &Contact) -> Option<Finding> {

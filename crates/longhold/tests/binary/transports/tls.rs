@@ -127,3 +127,24 @@ fn a_command_refuses_any_certificate_but_the_one_it_was_given() {
 
     assert_eq!(gateway.api.stored(), ["3"]);
 }
+
+#[test]
+fn every_command_takes_the_gateways_own_certificate_or_its_authority_for_the_right_name() {
+    for (name, is_authority_enough) in [("127.0.0.1", true), ("events.example", false)] {
+        let (certificate, authority) = Certificate::issued_for(name);
+        let gateway = Setup::new().tls(&certificate).start();
+        fs::write(gateway.home().join(TRUSTED_FILE), authority).unwrap();
+        for words in ["publish c t 1 --retry-for 0s", "bench catch-up --events 1 --duration 10ms"] {
+            let trusting = |file| {
+                let mut command = gateway.command(&words.split(' ').collect::<Vec<_>>());
+                run(command.args(["--url", &gateway.api.url, "--certificate", file]))
+            };
+            trusting(CHAIN_FILE).succeeds();
+            if is_authority_enough {
+                trusting(TRUSTED_FILE).succeeds();
+            } else {
+                trusting(TRUSTED_FILE).fails(1, "not valid for name");
+            }
+        }
+    }
+}
