@@ -206,5 +206,5 @@ function segment(name: string): string {
 }
 
 function allowMissingKey(error: LongholdError): undefined {
-  if (error?.code !== "not_found" || error.message.startsWith("there is no route")) throw error;
+  if (error?.missing !== "key") throw error;
 }

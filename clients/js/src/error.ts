@@ -14,6 +14,8 @@ export class LongholdError extends Error {
   reason?: string;
   /** With `cursor_expired`: where to reload from, as an absolute URL. */
   snapshotUrl?: string;
+  /** With `not_found` and `unauthorized`: the `key`, the `route` or the `token`. */
+  missing?: string;
   /** For a call that retries: how many requests were made. */
   attempts = 1;
   /** After a write: whether any attempt at it may have been stored all the same. */

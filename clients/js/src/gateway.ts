@@ -32,6 +32,7 @@ interface ErrorBody {
   error?: string;
   message?: string;
   reason?: string;
+  missing?: string;
   snapshot_url?: string;
   retry_after_ms?: number;
 }
@@ -145,7 +146,7 @@ export class Gateway {
   }
 
   #refusal({ status, headers, url }: Response, body: ErrorBody): LongholdError {
-    const { error: code, message, reason, snapshot_url: snapshot } = body;
+    const { error: code, message, reason, missing, snapshot_url: snapshot } = body;
     const askedMs = Math.min(body.retry_after_ms ?? 0, RETRY_AFTER_MAX_MS);
     const details = { status, retryAfterMs: askedMs || retryAfterMs(headers) };
     if (status < 400 || !message || typeof code !== "string" || !/^[a-z_]+$/.test(code)) {
@@ -158,6 +159,7 @@ export class Gateway {
       code,
       message,
       reason,
+      missing,
       snapshotUrl: snapshot && (url ? new URL(snapshot, url).href : snapshot),
       retryable: canRenew || status >= 500 || status === 408 || status === 429,
     });

@@ -78,7 +78,8 @@ export async function poll<T = unknown>(
         deadline.throwIfAborted();
         ({ status, headers } = response);
         const text = await response.text();
-        const isYetToBeWritten = hold && status === 404 && !hasValue && /has no value/.test(text);
+        const isYetToBeWritten =
+          hold && status === 404 && !hasValue && /"missing": ?"key"/.test(text);
         if (status === 304 || status === 204 || isYetToBeWritten) return;
         if (!response.ok) throw new Error(`HTTP ${status} ${text.slice(0, 200)}`);
         value = parse(text) as T;

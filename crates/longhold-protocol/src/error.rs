@@ -24,6 +24,9 @@ pub struct ApiError {
     /// With `cursor_expired`: where to start afresh.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot_url: Option<String>,
+    /// With `not_found` and `unauthorized`: what was not there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Missing>,
     /// With 429 and 503: how long to stay away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
@@ -33,7 +36,23 @@ impl ApiError {
     /// An error with nothing but a code and a message.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { code, message, reason: None, snapshot_url: None, retry_after_ms: None }
+        Self {
+            code,
+            message,
+            reason: None,
+            snapshot_url: None,
+            missing: None,
+            retry_after_ms: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn for_lack_of(missing: Missing, message: impl Into<String>) -> Self {
+        let code = match missing {
+            Missing::Token => ErrorCode::Unauthorized,
+            _ => ErrorCode::NotFound,
+        };
+        Self { missing: Some(missing), ..Self::new(code, message) }
     }
 }
 
@@ -124,6 +143,23 @@ pub enum ExpiryReason {
     /// The cursor is from another log, or from history that a restore undid.
     UnknownLog,
     /// A reason from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What a request was refused for lack of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub enum Missing {
+    /// The key has no value.
+    Key,
+    /// The gateway has no such route, so the URL is wrong.
+    Route,
+    /// The request came with no credentials.
+    Token,
+    /// Something from a later version.
     #[serde(other)]
     Unknown,
 }

@@ -13,7 +13,7 @@ mod text;
 pub use channel::{Channel, Pattern};
 pub use claims::{Access, Claims, Tenant};
 pub use cursor::{After, Cursor};
-pub use error::{ApiError, ErrorCode, ExpiryReason, InvalidValue};
+pub use error::{ApiError, ErrorCode, ExpiryReason, InvalidValue, Missing};
 pub use event::{Event, NewEvent, Page};
 pub use state::{JobStatus, Key, Snapshot, SnapshotEntry};
 #[doc(hidden)]

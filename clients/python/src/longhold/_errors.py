@@ -22,6 +22,9 @@ class SetupError(LongholdError):
 class GatewayError(LongholdError):
     """The gateway refused a request. `code` is its name for the reason, such as `forbidden`."""
 
+    missing: str = ""
+    """With `not_found` and `unauthorized`: the `key`, the `route` or the `token`."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(status, code, message)
         self.status = status

@@ -5,7 +5,7 @@ mod snapshot;
 mod watch;
 mod write;
 
-use longhold_protocol::{Channel, ErrorCode, Key};
+use longhold_protocol::{Channel, Key, Missing};
 use reqwest::header::ETAG;
 use reqwest::{Method, RequestBuilder};
 use serde_json::value::RawValue;
@@ -61,12 +61,8 @@ fn decode_value(answer: &Answer) -> Result<Option<Stored>, Error> {
 
 fn unless_absent<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
     match outcome {
-        // A route that does not exist is a 404 too.
-        Err(Error::Refused(error))
-            if error.code == ErrorCode::NotFound && !error.message.contains("no route") =>
-        {
-            Ok(None)
-        }
+        // A wrong URL gets a 404 too.
+        Err(Error::Refused(error)) if error.missing == Some(Missing::Key) => Ok(None),
         outcome => outcome.map(Some),
     }
 }

@@ -109,6 +109,17 @@ async fn a_watcher_does_not_spin_when_a_proxy_drops_the_etag() {
 }
 
 #[tokio::test]
+async fn another_services_404_is_not_taken_for_a_missing_key() {
+    let foreign = json!({"error": "not_found", "message": "no such page"});
+    let own = json!({"error": "not_found", "message": "", "missing": "key"});
+    let mock = Mock::answering([Json(404, foreign), Json(404, own)]).await;
+    let key = entry(&Client::new(&mock.url).unwrap());
+
+    assert!(matches!(key.get().await, Err(Error::Refused(_))));
+    assert!(key.get().await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn whatever_ends_a_write_after_a_lost_reply_leaves_it_in_doubt() {
     let refusal = |status, code: &str| Json(status, json!({"error": code, "message": ""}));
     let endings = || {

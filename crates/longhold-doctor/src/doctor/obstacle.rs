@@ -1,15 +1,15 @@
 //! What stands at a URL, when it is not a gateway that lets us in.
 
 use anyhow::anyhow;
-use longhold_protocol::{ApiError, ErrorCode, printable, quoted};
+use longhold_protocol::{ApiError, ErrorCode, Missing, printable, quoted};
 
 use super::contact::Credentials;
 use super::exchange::{Exchange, Failure};
 use super::path::Path;
 
-/// By its wording, since many services answer `{"error":"unauthorized"}`.
+/// Many services answer `{"error":"unauthorized"}`, but only a gateway goes on like this.
 pub fn lacks_token(error: &ApiError) -> bool {
-    error.code == ErrorCode::Unauthorized && error.message.starts_with("the request has no ")
+    error.missing == Some(Missing::Token)
 }
 
 pub fn explain(path: &Path, reply: &Exchange, credentials: &Credentials) -> anyhow::Error {
@@ -55,7 +55,7 @@ fn explain_refusal(
 ) -> Option<anyhow::Error> {
     let (url, said) = (path.name(), printable(&path.without_token(&error.message)));
     Some(match (error.code.status(), credentials) {
-        (404, _) if error.message.starts_with("there is no route") => anyhow!(
+        (404, _) if error.missing == Some(Missing::Route) => anyhow!(
             "there is a longhold gateway at {url}, but no probe under that path; check the URL's \
              prefix and the gateway's version (it said: {said})"
         ),

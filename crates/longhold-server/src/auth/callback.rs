@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhold_protocol::ApiError;
+use longhold_protocol::{ApiError, Missing};
 use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
 use reqwest::{StatusCode, Url};
 use sha2::{Digest, Sha256};
@@ -32,7 +32,8 @@ impl Session {
         let authorization = credentials.authorization.map(Vec::from);
         let cookie = Some(credentials.cookies.join(&b"; "[..])).filter(|all| !all.is_empty());
         if authorization.is_none() && cookie.is_none() {
-            return Err(unauthorized(
+            return Err(ApiError::for_lack_of(
+                Missing::Token,
                 "the request has no cookie and no token; sign in, and send credentials with it",
             ));
         }

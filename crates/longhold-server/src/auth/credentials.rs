@@ -1,6 +1,6 @@
 //! The request headers that decide access.
 
-use longhold_protocol::ApiError;
+use longhold_protocol::{ApiError, Missing};
 
 use super::unauthorized;
 
@@ -27,14 +27,17 @@ impl<'a> Credentials<'a> {
     /// The bearer token, or else the one in the cookie of this name.
     pub(super) fn token(&self, cookie: Option<&str>) -> Result<&'a [u8], ApiError> {
         self.bearer().or_else(|| self.cookie(cookie?)).ok_or_else(|| {
-            let fault = match self.authorization {
-                Some(_) => "the Authorization header has no bearer token",
-                None => "the request has no token",
-            };
             let or_cookie = cookie.map(|name| format!(" or the cookie {name}")).unwrap_or_default();
-            unauthorized(format!(
-                "{fault}; send `Authorization: Bearer TOKEN`{or_cookie}; `longhold token` makes one"
-            ))
+            let message = |fault| {
+                format!(
+                    "{fault}; send `Authorization: Bearer TOKEN`{or_cookie}; `longhold token` \
+                     makes one"
+                )
+            };
+            match self.authorization {
+                Some(_) => unauthorized(message("the Authorization header has no bearer token")),
+                None => ApiError::for_lack_of(Missing::Token, message("the request has no token")),
+            }
         })
     }
 

@@ -189,4 +189,4 @@ def _read_write(body: Any, reply: Reply) -> Written:
 
 
 def is_missing_key(error: GatewayError) -> bool:
-    return error.code == "not_found" and not error.message.startswith("there is no route")
+    return error.missing == "key"

@@ -64,7 +64,9 @@ def _read_event(body: Any) -> Event:
 def read_refusal(status: int, body: Any, gateway_url: str) -> GatewayError:
     code, message = checked(body["error"], str), checked(body["message"], str)
     if code != "cursor_expired":
-        return GatewayError(status, code, message)
+        refusal = GatewayError(status, code, message)
+        refusal.missing = body.get("missing", "")
+        return refusal
     expired = CursorExpired(status, code, message)
     expired.reason = body.get("reason", "")
     expired.snapshot_url = urljoin(gateway_url, body.get("snapshot_url", ""))

@@ -17,7 +17,7 @@ use axum::extract::OriginalUri;
 use axum::http::Method;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use longhold_protocol::{ApiError, ErrorCode, quoted};
+use longhold_protocol::{ApiError, ErrorCode, Missing, quoted};
 
 use admin::Address;
 pub use events::call_under;
@@ -82,5 +82,6 @@ async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> Reply {
 }
 
 fn no_route(path: &str, hint: &str) -> Reply {
-    ApiError::new(ErrorCode::NotFound, format!("there is no route {}; {hint}", quoted(path))).into()
+    let message = format!("there is no route {}; {hint}", quoted(path));
+    ApiError::for_lack_of(Missing::Route, message).into()
 }

@@ -5,7 +5,7 @@ mod snapshot;
 mod tags;
 mod write;
 
-use longhold_protocol::{ApiError, ErrorCode};
+use longhold_protocol::{ApiError, ErrorCode, Missing};
 
 pub use read::{HeldRead, read};
 pub use snapshot::{Snapshot, with_snapshot_url};
@@ -27,7 +27,7 @@ fn name(grants: &Grants, (in_channel, key): (&str, &str)) -> Result<Name, ApiErr
 }
 
 fn absent() -> ApiError {
-    ApiError::new(ErrorCode::NotFound, "this key has no value; it was never written, or is gone")
+    ApiError::for_lack_of(Missing::Key, "this key has no value; it was never written, or is gone")
 }
 
 fn precondition_failed() -> ApiError {
