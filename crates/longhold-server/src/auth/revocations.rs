@@ -1,8 +1,8 @@
 //! Users and tokens that an operator has shut out.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use longhold_protocol::{ApiError, ErrorCode, Tenant};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
@@ -34,9 +34,12 @@ impl Mark {
     }
 }
 
+/// The time of each one's latest revocation.
+type Times = HashMap<Mark, u64>;
+
 pub struct Revocations {
-    /// The time of each one's latest revocation.
-    revoked_ms: RwLock<HashMap<Mark, u64>>,
+    /// By tenant, so that none can fill the list and keep another from revoking.
+    revoked_ms: RwLock<HashMap<Tenant, Times>>,
     age: Option<Duration>,
     limit: usize,
 }
@@ -55,20 +58,22 @@ impl Revocations {
     /// Takes what the store holds, even past the limit: dropping one would let its token in.
     pub fn restore(&self, stored: &[Revocation]) {
         for revocation in stored {
-            let mut revoked = self.revoked_ms.write();
+            let mut tenants = self.revoked_ms.write();
+            let revoked = tenants.entry(revocation.tenant.clone()).or_default();
             let time_ms = revoked.entry(Mark::of(revocation)).or_default();
             *time_ms = revocation.time_ms.max(*time_ms);
         }
     }
 
     pub fn add(&self, revocation: &Revocation) -> Result<(), ApiError> {
-        let (mut revoked, mark) = (self.revoked_ms.write(), Mark::of(revocation));
+        let (mut tenants, mark) = (self.revoked_ms.write(), Mark::of(revocation));
+        let revoked = tenants.entry(revocation.tenant.clone()).or_default();
         if revoked.len() >= self.limit && !revoked.contains_key(&mark) {
             let cutoff_ms = self.cutoff_ms(revocation.time_ms);
             revoked.retain(|_, time_ms| *time_ms >= cutoff_ms);
             if revoked.len() >= self.limit {
                 return Err(too_large(format!(
-                    "the gateway keeps {} revocations (limits.revocations); raise that, or set \
+                    "this tenant has {} revocations (limits.revocations); raise that, or set \
                      auth.revocation_age to the life of your longest token",
                     self.limit
                 )));
@@ -80,10 +85,8 @@ impl Revocations {
     }
 
     pub fn check(&self, grants: &Grants, now_ms: u64) -> Result<(), ApiError> {
-        let revoked = self.revoked_ms.read();
-        if revoked.is_empty() {
-            return Ok(());
-        }
+        let tenants = self.revoked_ms.read();
+        let Some(revoked) = tenants.get(&grants.tenant) else { return Ok(()) };
         let revoked_at = |mark: Option<Mark>| {
             revoked.get(&mark?).copied().filter(|time_ms| *time_ms >= self.cutoff_ms(now_ms))
         };

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use longhold_protocol::{ApiError, ErrorCode};
+use longhold_protocol::{ApiError, ErrorCode, Tenant};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -15,8 +15,10 @@ use crate::policy::retry;
 
 /// A ladder of 40 holds still fits when a proxy sends each three times and hangs up on none.
 const OPEN_PER_USER_MAX: usize = 128;
+const OPEN_PER_TENANT_MAX: usize = 512;
 const OPEN_MAX: usize = 1024;
 const KEPT_PER_USER_MAX: usize = 512;
+const KEPT_PER_TENANT_MAX: usize = 2048;
 const KEPT_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
@@ -39,6 +41,7 @@ pub struct Sighting {
 
 struct Entry {
     serial: u64,
+    tenant: Tenant,
     owner: Mark,
     id: Box<str>,
     started_ms: u64,
@@ -65,14 +68,22 @@ pub struct Attempt {
 }
 
 impl Attempts {
-    pub fn begin(&self, owner: Mark, id: &str, started_ms: u64) -> Result<Attempt, ApiError> {
+    pub fn begin(
+        &self,
+        tenant: &Tenant,
+        owner: Mark,
+        id: &str,
+        started_ms: u64,
+    ) -> Result<Attempt, ApiError> {
         let entries = &mut *self.0.lock();
-        entries.check_room(owner)?;
+        entries.check_room(tenant, owner)?;
         entries.forget_oldest(KEPT_PER_USER_MAX, |entry| entry.owner == owner);
+        entries.forget_oldest(KEPT_PER_TENANT_MAX, |entry| entry.tenant == *tenant);
         entries.forget_oldest(KEPT_MAX, |_| true);
         let (serial, began, fate) = (entries.next_serial, Instant::now(), Fate::Open);
         entries.next_serial += 1;
-        let entry = Entry { serial, owner, id: id.into(), started_ms, began, took: None, fate };
+        let (tenant, id) = (tenant.clone(), id.into());
+        let entry = Entry { serial, tenant, owner, id, started_ms, began, took: None, fate };
         entries.all.push_back(entry);
         Ok(Attempt { entries: Arc::clone(&self.0), serial, fate: Fate::Closed })
     }
@@ -89,10 +100,12 @@ impl Attempts {
 }
 
 impl Entries {
-    fn check_room(&self, owner: Mark) -> Result<(), ApiError> {
+    fn check_room(&self, tenant: &Tenant, owner: Mark) -> Result<(), ApiError> {
         let open = || self.all.iter().filter(|entry| entry.fate == Fate::Open);
         let (whose, most) = if open().filter(|it| it.owner == owner).count() >= OPEN_PER_USER_MAX {
             ("this user", OPEN_PER_USER_MAX)
+        } else if open().filter(|it| it.tenant == *tenant).count() >= OPEN_PER_TENANT_MAX {
+            ("this tenant", OPEN_PER_TENANT_MAX)
         } else if open().count() >= OPEN_MAX {
             ("the gateway", OPEN_MAX)
         } else {
@@ -130,39 +143,50 @@ impl Drop for Attempt {
 
 #[cfg(test)]
 mod tests {
-    use longhold_protocol::Tenant;
-
     use super::*;
     use crate::store::RevokedBy;
 
-    fn user(number: usize) -> Mark {
-        Mark::new(&Tenant::default(), RevokedBy::User, &number.to_string())
+    fn user(tenant: &str, number: usize) -> (Tenant, Mark) {
+        let tenant = tenant.parse().unwrap();
+        let mark = Mark::new(&tenant, RevokedBy::User, &number.to_string());
+        (tenant, mark)
+    }
+
+    fn begin(attempts: &Attempts, user: (Tenant, Mark), id: &str) -> Result<Attempt, ApiError> {
+        attempts.begin(&user.0, user.1, id, 0)
     }
 
     #[test]
-    fn open_probes_are_limited_for_each_user_and_for_all() {
+    fn open_probes_are_limited_for_each_user_for_each_tenant_and_for_all() {
         let attempts = Attempts::default();
-        let begin = |number| attempts.begin(user(number), "x", 0);
-        let mut open: Vec<_> = (0..OPEN_PER_USER_MAX).map(|_| begin(0).unwrap()).collect();
-        assert!(begin(0).err().unwrap().message.starts_with("this user already has 128"));
-        open.extend((OPEN_PER_USER_MAX..OPEN_MAX).map(|number| begin(number).unwrap()));
-        assert!(begin(1).err().unwrap().message.starts_with("the gateway already has 1024"));
+        let begin = |tenant, number| begin(&attempts, user(tenant, number), "x");
+        let refusal = |tenant, number| begin(tenant, number).err().unwrap().message;
+        let mut open: Vec<_> = (0..OPEN_PER_USER_MAX).map(|_| begin("a", 0).unwrap()).collect();
+        assert!(refusal("a", 0).starts_with("this user already has 128"));
+        open.extend((open.len()..OPEN_PER_TENANT_MAX).map(|number| begin("a", number).unwrap()));
+        assert!(refusal("a", 1).starts_with("this tenant already has 512"));
+        open.extend((open.len()..OPEN_MAX).map(|number| begin("b", number).unwrap()));
+        assert!(refusal("c", 1).starts_with("the gateway already has 1024"));
         open.swap_remove(0).answered();
-        assert!(begin(0).is_ok());
+        assert!(begin("a", 0).is_ok());
     }
 
     #[test]
-    fn a_busy_user_pushes_out_only_its_own_ended_probes() {
+    fn a_busy_user_or_tenant_pushes_out_only_its_own_ended_probes() {
         let attempts = Attempts::default();
-        attempts.begin(user(1), "other", 0).unwrap().answered();
-        let _open = attempts.begin(user(0), "open", 0).unwrap();
-        (0..KEPT_MAX).for_each(|_| attempts.begin(user(0), "busy", 0).unwrap().answered());
-        let kept = |number, id| attempts.of(user(number), id).len();
-        assert_eq!([kept(1, "other"), kept(0, "open")], [1, 1]);
-        assert_eq!(kept(0, "busy"), KEPT_PER_USER_MAX - 1);
+        let begin = |tenant, number, id| begin(&attempts, user(tenant, number), id).unwrap();
+        let kept = |tenant, number, id| attempts.of(user(tenant, number).1, id).len();
+        ["a", "b"].into_iter().for_each(|tenant| begin(tenant, 1, "other").answered());
+        let _open = begin("a", 0, "open");
+        (0..KEPT_MAX).for_each(|_| begin("a", 0, "busy").answered());
+        assert_eq!([kept("a", 1, "other"), kept("a", 0, "open")], [1, 1]);
+        assert_eq!(kept("a", 0, "busy"), KEPT_PER_USER_MAX - 1);
 
-        (2..KEPT_MAX).for_each(|number| drop(attempts.begin(user(number), "crowd", 0)));
+        (2..KEPT_MAX).for_each(|number| drop(begin("a", number, "crowd")));
+        assert_eq!([kept("a", 1, "other"), kept("b", 1, "other")], [0, 1]);
+
+        (0..KEPT_PER_TENANT_MAX).for_each(|number| drop(begin("c", number, "crowd")));
         assert_eq!(attempts.0.lock().all.len(), KEPT_MAX);
-        assert_eq!(kept(0, "open"), 1);
+        assert_eq!(kept("a", 0, "open"), 1);
     }
 }

@@ -50,7 +50,8 @@ impl Probe {
         }
         let report = ProbeReport::new(&engine, &question, (head, request));
         let attempts = &engine.telemetry.attempts;
-        let attempt = attempts.begin(grants.holder(), &question.id, engine.clock.now_ms())?;
+        let attempt =
+            attempts.begin(&grants.tenant, grants.holder(), &question.id, engine.clock.now_ms())?;
         let Question { wait, heartbeat, .. } = question;
         Ok(Self { engine, grants, attempt, began: Instant::now(), wait, heartbeat, report })
     }

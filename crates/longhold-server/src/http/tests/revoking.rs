@@ -94,13 +94,15 @@ async fn with_a_failing_store_it_holds_and_says_that_it_was_not_stored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_list_is_bounded_and_makes_room_only_by_age() {
+async fn each_tenants_list_is_bounded_and_makes_room_only_by_age() {
     let mut rig = Rig::new(&[("limits.revocations", "1"), ("auth.revocation_age", "1m")]).await;
     for _ in 0..2 {
         assert_eq!(send(&mut rig, r#"{"sub":"ann"}"#).await.status, 201);
     }
     send(&mut rig, r#"{"sub":"bo"}"#).await.assert_error(413, "too_large", "auth.revocation_age");
     assert_eq!(status_with(&mut rig, as_user("ann")).await, 401);
+    rig.token = granting(json!({"tenant": "other", "admin": true}));
+    assert_eq!(rig.call("POST /v1/revocations", "", r#"{"jti":"a"}"#).await.status, 201);
     sleep(Duration::from_secs(60)).await;
     assert_eq!(status_with(&mut rig, as_user("ann")).await, 200);
     assert_eq!(send(&mut rig, r#"{"sub":"bo"}"#).await.status, 201);
