@@ -32,9 +32,18 @@ pub fn stop_signal(settings: &Settings) -> io::Result<impl Future<Output = ()> +
 
     // Once handled, a file-size limit is a failed write and no longer a killed process.
     drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    if settings.certificate().is_some() {
-        // Renewal hooks send this out of habit. The certificate is reloaded without it.
-        drop(signal(SignalKind::hangup())?);
+    // With a terminal it means that this has closed. Hooks that renew certificates or rotate logs
+    // send it to mean "reload", and systemd would take the death for a clean exit.
+    if settings.certificate().is_some() || std::fs::File::open("/dev/tty").is_err() {
+        let mut hangups = signal(SignalKind::hangup())?;
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                tracing::info!(
+                    "ignoring SIGHUP: certificates reload by themselves, and settings need a \
+                     restart"
+                );
+            }
+        });
     }
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

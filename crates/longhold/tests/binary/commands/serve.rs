@@ -2,6 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use rustix::process::Signal;
+
 use crate::support::gateway::{ANY_PORT, Gateway, Setup};
 use crate::support::process::run;
 
@@ -38,4 +40,12 @@ fn no_auth_is_refused_beyond_loopback() {
     for address in ["0.0.0.0:0", "[::]:0"] {
         run(&mut Setup::new().no_auth().serve_command(address)).fails(1, "listen on a loopback");
     }
+}
+
+#[test]
+fn a_gateway_without_a_terminal_outlives_sighup() {
+    let mut gateway = Setup::new().after_shell(r#"set -- setsid "$@""#).start();
+    gateway.process.signal(Signal::HUP);
+    gateway.process.wait_for_log("ignoring SIGHUP");
+    gateway.api.publish("c", "1");
 }
