@@ -2,9 +2,12 @@
 
 use std::fs;
 
+use serde_json::json;
+
+use crate::support::api::send;
 use crate::support::gateway::{ANY_PORT, Gateway, Setup};
 use crate::support::process::run;
-use crate::support::{tools, utf16};
+use crate::support::{tools, utf16, wait_until};
 
 fn with_file(contents: impl AsRef<[u8]>) -> Setup {
     let setup = Setup::new().flags(&["--config", "longhold.toml"]).no_auth();
@@ -55,4 +58,26 @@ fn blank_variables_count_as_unset() {
         }
     }
     assert_eq!(gateway.api.stored(), ["1"; 6]);
+}
+
+#[test]
+fn what_was_stored_under_higher_limits_holds_up_no_reader_and_no_timer() {
+    const JOB: &str = "/v1/channels/jobs/state/1";
+    let mut gateway = Gateway::start();
+    let large = json!({"text": "x".repeat(200_000)}).to_string();
+    gateway.api.publish("c", &large);
+    gateway.api.set(JOB, &large);
+    for limit in ["event", "reply", "unsent", "queue", "tail", "state", "state_cache"] {
+        gateway.setup.change(&format!("limits.{limit}_bytes"), "1KiB");
+    }
+    gateway.kill_and_restart();
+    let api = &gateway.api;
+
+    send(api.patch(&format!("{JOB}?lease=0.001"), "{}")).json(200);
+    wait_until("the job has stalled", || api.value(JOB)["status"] == "stalled");
+    api.publish("c", "1");
+
+    let stored = api.stored();
+    assert_eq!((stored.len(), &stored[0], &*stored[3]), (4, &large, "1"));
+    assert_eq!(api.value("/v1/snapshot")["state"][0]["value"], api.value(JOB));
 }
