@@ -19,6 +19,7 @@ tests:
       - { series: longhold_cpu_ratio, values: 0.9x30 }
       - { series: longhold_memory_ratio, values: 0.9x30 }
       - { series: longhold_draining, values: 1x30 }
+      - { series: longhold_staging_backlog_seconds, values: 0+60x30 }
     alert_rule_test:
       - eval_time: 30m
         alertname: LongholdHoldsClosedEarly
@@ -37,6 +38,7 @@ tests:
           - { labels: '{alertname="LongholdShedding"}', value: 1 }
           - { labels: '{alertname="LongholdStoreFailing"}', value: 1 }
           - { labels: '{alertname="LongholdDeliverySlow"}', value: 1 }
+          - { labels: '{alertname="LongholdStagingBacklog"}', value: 1 }
           - { labels: '{alertname="LongholdStrained"}', value: 1 }
           - { labels: '{alertname="LongholdCursorsExpiring"}', value: 1 }
           - { labels: '{alertname="LongholdStuckDraining"}', value: 1 }
@@ -56,6 +58,7 @@ tests:
       - { series: longhold_breaker_state, values: 0x30 }
       - { series: longhold_cpu_ratio, values: 0.2x10 1x3 0.2x15 }
       - { series: longhold_draining, values: 0x10 1 0x19 }
+      - { series: longhold_staging_backlog_seconds, values: 0x10 30 90 0x18 }
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[30m])
         eval_time: 30m

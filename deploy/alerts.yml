@@ -59,6 +59,14 @@ groups:
           summary: Over 1% of deliveries take more than half a second
           action: Look at CPU and timer lag on /admin.
 
+      - alert: LongholdStagingBacklog
+        expr: longhold_staging_backlog_seconds > 10
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Events that were published in SQL are not being delivered in time
+          action: Unless a backfill is running, read the gateway's log, and end whatever locks longhold.format.
+
       - alert: LongholdStrained
         expr: longhold_cpu_ratio > 0.85 or longhold_memory_ratio > 0.85 or longhold_event_loop_lag_seconds > 0.1
         for: 10m

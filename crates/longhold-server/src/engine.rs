@@ -142,6 +142,7 @@ impl Engine {
             log_events,
             log_bytes: size.bytes,
             oldest_event_age: Duration::from_millis(age_ms),
+            backlog_age: self.log.backlog_age(),
             unsent_bytes: self.unsent.used(),
             load: self.telemetry.monitor.load(),
             memory_bytes: self.telemetry.monitor.usage().memory_bytes,

@@ -187,6 +187,10 @@ impl Log {
         if self.shared.store.is_shared() { Box::pin(self.refresh()).await } else { Ok(()) }
     }
 
+    pub fn backlog_age(&self) -> std::time::Duration {
+        self.shared.store.backlog_age()
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.shared.store.warnings()
     }

@@ -15,6 +15,7 @@ pub mod sqlite;
 mod suite;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use longhold_protocol::{Cursor, ExpiryReason, NewEvent, Tenant};
@@ -82,6 +83,11 @@ pub trait Store: Send + Sync {
     /// would show nothing new.
     async fn settle(&self) -> Result<bool, StoreError> {
         Ok(true)
+    }
+
+    /// How long other writers' commits have been waiting for positions, without a break.
+    fn backlog_age(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// What makes it slower than it should be, for the operator.

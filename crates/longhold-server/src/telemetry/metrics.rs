@@ -55,6 +55,7 @@ pub struct Readings {
     pub log_events: u64,
     pub log_bytes: u64,
     pub oldest_event_age: Duration,
+    pub backlog_age: Duration,
     pub unsent_bytes: usize,
     pub load: Load,
     pub memory_bytes: u64,
@@ -162,6 +163,7 @@ impl Metrics {
     pub fn render(&self, now: &Readings) -> String {
         let breaker = f64::from(now.breaker as u8);
         let oldest = now.oldest_event_age.as_secs_f64();
+        let backlog = now.backlog_age.as_secs_f64();
         let mut gauges = Registry::with_prefix("longhold");
         for (name, help, value) in [
             ("waiters", "Parked polls, held reads and open streams", now.waiters as f64),
@@ -172,6 +174,7 @@ impl Metrics {
             ("log_events", "Events kept", now.log_events as f64),
             ("log_bytes", "Their size, as retention counts it", now.log_bytes as f64),
             ("log_oldest_event_age_seconds", "The age of the oldest, or 0", oldest),
+            ("staging_backlog_seconds", "How long rows from SQL have been waiting", backlog),
             ("unsent_bytes", "Large replies still being written", now.unsent_bytes as f64),
             ("cpu_ratio", "The share in use of the cores allowed", now.load.cpu),
             ("memory_bytes", "Resident memory", now.memory_bytes as f64),

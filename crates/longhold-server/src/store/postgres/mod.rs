@@ -25,6 +25,7 @@ mod trim;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
@@ -65,6 +66,8 @@ struct Database {
     /// The state of the log that the last view or commit showed in full.
     seen: Mutex<Mark>,
     horizon: Mutex<Option<staging::Horizon>>,
+    /// When staged rows were first found, unless all have been moved since.
+    backlog_since: Mutex<Option<Instant>>,
     news: Notify,
     /// Each new revision that the tick finds.
     ticked: watch::Sender<u64>,
@@ -82,6 +85,12 @@ impl Database {
 
     fn see(&self, mark: Mark) {
         *self.seen.lock() = mark;
+    }
+
+    /// Nothing was left staged as of `horizon`.
+    fn drained(&self, horizon: staging::Horizon) {
+        *self.horizon.lock() = Some(horizon);
+        self.backlog_since.lock().take();
     }
 
     /// Whether a call may be waiting for the lock.
@@ -131,6 +140,7 @@ impl PostgresStore {
             presence: Presence::default(),
             seen: Mutex::new(extent.mark),
             horizon: Mutex::default(),
+            backlog_since: Mutex::default(),
             news: Notify::new(),
             ticked: watch::Sender::default(),
             writes: AtomicUsize::new(0),
@@ -235,6 +245,10 @@ impl Store for PostgresStore {
             })
         })
         .await
+    }
+
+    fn backlog_age(&self) -> Duration {
+        self.database.backlog_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     fn warnings(&self) -> Vec<String> {

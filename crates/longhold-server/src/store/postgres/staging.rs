@@ -162,8 +162,8 @@ impl Batch {
 
     /// Call this after the commit.
     pub fn moved(self, database: &Database, refusals: &[Refusal]) {
-        if self.horizon.is_some() {
-            *database.horizon.lock() = self.horizon;
+        if let Some(horizon) = self.horizon {
+            database.drained(horizon);
         }
         if let Some(Refusal { reason, .. }) = refusals.first() {
             tracing::error!(

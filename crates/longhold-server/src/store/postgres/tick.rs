@@ -44,8 +44,10 @@ pub async fn pulse(session: &Session, database: &Database) -> Result<Pulse> {
     let row = session.row(&select, &[&snapshot, &origin]).await?;
     check_fitness(&row)?;
     let has_staged = !row.try_get::<_, Vec<i64>>("ids")?.is_empty();
-    if !has_staged {
-        *database.horizon.lock() = Some(search.horizon(&row)?);
+    if has_staged {
+        database.backlog_since.lock().get_or_insert_with(std::time::Instant::now);
+    } else {
+        database.drained(search.horizon(&row)?);
     }
     Ok(Pulse { mark: Mark::of(&row)?, has_staged })
 }

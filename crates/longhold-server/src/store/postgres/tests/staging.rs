@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::store::postgres::extent::LOCK;
 use crate::store::suite::{fill, history, put, trim};
-use crate::testing::{HOUR, START_MS, append, decode, event, numbers, state_name};
+use crate::testing::{HOUR, START_MS, append, decode, event, numbers, state_name, until};
 
 #[tokio::test]
 async fn a_late_commit_is_not_skipped_a_rollback_leaves_nothing_and_neither_blocks() {
@@ -225,4 +225,20 @@ async fn serializable_publishers_do_not_conflict() {
         writers.iter_mut().for_each(|writer| drop(writer.run(step)));
     }
     assert_eq!(settled(&store).await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_backlog_has_an_age_until_it_is_moved() {
+    let server = Postgres::start();
+    let quick = [("postgres.idle_tick", "5ms"), ("postgres.busy_tick", "5ms")];
+    let (store, mut holder) = (try_open(&server.url(), &quick).await.unwrap(), server.psql());
+    holder.run(&format!("BEGIN; {LOCK}"));
+    assert_eq!(store.backlog_age(), Duration::ZERO);
+
+    server.psql().run(&publish(1));
+    until("it has outlasted many ticks", || store.backlog_age() > Duration::from_millis(100)).await;
+
+    holder.run("ROLLBACK");
+    until("it has been moved", || store.backlog_age().is_zero()).await;
+    assert_eq!(numbers(&store.view(0, usize::MAX).await.unwrap().records), [1]);
 }
