@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::support::gateway::ANY_PORT;
 use crate::support::process::Process;
-use crate::support::{reserve_port, tools};
+use crate::support::{nginx, reserve_port, tools};
 
 pub struct Proxy {
     pub address: String,
@@ -31,9 +31,6 @@ pub enum Kind {
 pub const ABORT: &str = "option abortonclose";
 pub const NGINX_BUFFERING: &str = "proxy_ignore_headers X-Accel-Buffering; gzip on; gzip_types *;";
 
-/// Keeps nginx inside its folder.
-const NGINX_PATHS: &str = "access_log off; client_body_temp_path body; proxy_temp_path proxy;
-    fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;";
 const CADDY_OFFLINE: &str = "admin off\nauto_https off";
 
 impl Proxy {
@@ -117,15 +114,7 @@ pub fn forgetful_firewall(upstream: &str) -> String {
 fn command(kind: Kind, config: String, folder: &Path) -> Command {
     let write = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
     match kind {
-        Kind::Nginx => {
-            write("nginx.conf", config.replacen("http {", &format!("http {{ {NGINX_PATHS}"), 1));
-            let mut command = tools::installed("nginx", "nginx", folder);
-            // As root it would give its cache to nobody, who may not enter the folder.
-            let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
-            command.arg("-g").arg(format!("daemon off; master_process off; pid nginx.pid; {user}"));
-            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
-            command
-        }
+        Kind::Nginx => nginx::command(&config, folder),
         Kind::Haproxy => {
             write("haproxy.cfg", config);
             let mut command = tools::installed("haproxy", "haproxy", folder);

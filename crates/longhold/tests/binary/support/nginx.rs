@@ -1,14 +1,15 @@
 //! nginx, in front of a gateway.
 
 use std::fs;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
+use std::process::Command;
 
 use tempfile::TempDir;
 
 use super::api::Api;
 use super::gateway::Gateway;
-use super::process::Process;
+use super::process::{Process, run};
 use super::{reserve_port, tools};
 
 pub const HTTP_1_0: &str = "proxy_http_version 1.0;";
@@ -23,23 +24,38 @@ pub struct Nginx {
     folder: TempDir,
 }
 
-/// Forwarding headers and upgrades, for a gateway that is [`super::gateway::Setup::proxied`].
-pub fn documented_directives() -> String {
-    let forwarding = r#"proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-                        proxy_set_header X-Forwarded-Host $http_host;
-                        proxy_set_header X-Forwarded-Prefix "";"#;
-    format!(
-        "{KEEP_ALIVE} {forwarding}
-         location /live/v1/socket {{
-             proxy_pass http://gateway; {forwarding}
-             proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
-         }}"
-    )
+/// Keeps nginx inside its folder.
+const PATHS: &str = "log_format methods $request_method; access_log methods.log methods;
+    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi; scgi_temp_path scgi;";
+
+/// nginx with this `nginx.conf`, as one process.
+pub fn command(config: &str, folder: &Path) -> Command {
+    let config = config.replacen("http {", &format!("http {{ {PATHS}"), 1);
+    fs::write(folder.join("nginx.conf"), config).unwrap();
+    let mut command = tools::installed("nginx", "nginx", folder);
+    // As root it would give its cache to nobody, who may not enter the folder.
+    let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
+    command.arg("-g").arg(format!("daemon off; master_process off; pid nginx.pid; {user}"));
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
+    command
 }
 
 impl Nginx {
+    /// With what `longhold proxy-config` prints.
     pub fn as_documented(gateway: &Gateway) -> Self {
-        Self::in_front_of(gateway, &documented_directives())
+        Self::as_documented_beside(gateway, "")
+    }
+
+    /// `locations` go in the same `server`.
+    pub fn as_documented_beside(gateway: &Gateway, locations: &str) -> Self {
+        Self::start(gateway, |address| {
+            let (_, prefix) = gateway.api.url.split_once(&gateway.address).unwrap();
+            let mut command = gateway.command(&["proxy-config", "nginx", "--clients", "100"]);
+            command.args(["--upstream", &gateway.address, "--listen", &address.to_string()]);
+            let config = run(command.env("LONGHOLD_SERVER_PREFIX", prefix)).succeeds();
+            config.replacen("server {", &format!("server {{ {locations}"), 1)
+        })
     }
 
     /// `directives` go in the one `location`.
@@ -49,31 +65,28 @@ impl Nginx {
 
     /// In turn, request by request.
     pub fn balancing(gateways: &[&Gateway], directives: &str) -> Self {
-        // nginx cannot pick a port.
-        let (_reserved, address) = reserve_port();
-        let (gateway, upstream) = (gateways[0], &gateways[0].address);
         let server = |it: &&Gateway| format!("server {} max_fails=0;", it.address);
         let servers: String = gateways.iter().map(server).collect();
-        let config = format!(
-            "daemon off; master_process off; pid nginx.pid;
-             events {{ worker_connections 16000; }}
-             http {{
-                 log_format methods $request_method; access_log methods.log methods;
-                 client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
-                 uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-                 proxy_read_timeout 1h;
-                 upstream gateway {{ {servers} keepalive 6000; }}
-                 server {{
-                     listen {address} backlog=8192;
-                     location / {{ proxy_pass http://gateway; {directives} }}
-                 }}
-             }}"
-        );
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        let mut command = tools::installed("nginx", "nginx", folder.path());
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-        let mut process = Process::start(&mut command);
+        Self::start(gateways[0], |address| {
+            format!(
+                "events {{ worker_connections 16000; }}
+                 http {{
+                     proxy_read_timeout 1h;
+                     upstream gateway {{ {servers} keepalive 6000; }}
+                     server {{
+                         listen {address} backlog=8192;
+                         location / {{ proxy_pass http://gateway; {directives} }}
+                     }}
+                 }}"
+            )
+        })
+    }
+
+    fn start(gateway: &Gateway, config: impl FnOnce(SocketAddr) -> String) -> Self {
+        // nginx cannot pick a port.
+        let (_reserved, address) = reserve_port();
+        let (folder, upstream) = (TempDir::new().unwrap(), &gateway.address);
+        let mut process = Process::start(&mut command(&config(address), folder.path()));
         process.wait_until("nginx listens", |_| TcpStream::connect(address).is_ok());
         let address = address.to_string();
         let api = Api::new(&gateway.api.url.replace(upstream, &address), gateway.api.token.clone());

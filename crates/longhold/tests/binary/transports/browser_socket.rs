@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::browser::Site;
 use crate::support::gateway::Setup;
-use crate::support::nginx::{Nginx, documented_directives};
+use crate::support::nginx::Nginx;
 
 /// Opens `socket`. `next()` gives each message but the heartbeats, and at last the close code.
 fn connect(nginx: &Nginx, query: &str) -> String {
@@ -92,7 +92,7 @@ fn the_gateways_own_origin_may_connect_and_an_unlisted_one_may_not() {
     let (mut own, unlisted) = (Site::new(), Site::new());
     let gateway = Setup::new().proxied().with_cookies_from("https://app.example").start();
     let pages = format!("location ~ ^/(report)?$ {{ proxy_pass {}; }}", own.origin);
-    let nginx = Nginx::in_front_of(&gateway, &(documented_directives() + &pages));
+    let nginx = Nginx::as_documented_beside(&gateway, &pages);
     own.origin = nginx.api_at_root().url;
     gateway.api.publish("a", r#""private""#);
     let token = gateway.api.token.as_ref().unwrap();
