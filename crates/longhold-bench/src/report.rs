@@ -10,6 +10,11 @@ use crate::options::Options;
 use crate::workloads::Workload;
 
 const LABEL_WIDTH: usize = 46;
+const FELL_BEHIND: &str = "
+  Publishing fell behind its schedule, and the wait counts as latency. Lower --rate,
+  or if the server had CPU to spare, raise --writers and --waiters: each writer, and
+  each channel, has one publish in flight.
+";
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -64,6 +69,8 @@ pub struct Outcome {
     /// Empty if it failed.
     pub figures: Figures,
     pub verified: Tally,
+    /// Whether a fixed rate could not be kept.
+    pub fell_behind: bool,
     pub server_read_from: Option<&'static str>,
     #[serde(skip)]
     pub syncs_to_memory: bool,
@@ -126,7 +133,7 @@ impl Report {
     /// For a person.
     pub fn table(&self) -> String {
         let mut text = format!("longhold bench {}, against {}\n", self.version, self.subject);
-        for Outcome { workload, figures, verified, error, .. } in &self.workloads {
+        for Outcome { workload, figures, verified, fell_behind, error, .. } in &self.workloads {
             let _ = writeln!(text, "\n{workload}");
             for Figure { label, unit, value, .. } in &figures.0 {
                 let value = value.map_or("not measured".into(), |value| show(value, *unit));
@@ -143,6 +150,9 @@ impl Report {
                     delivered.to_string()
                 ),
             };
+            if *fell_behind {
+                text += FELL_BEHIND;
+            }
         }
         self.warnings.iter().fold(text, |text, warning| format!("{text}\n{warning}\n"))
     }

@@ -1,6 +1,6 @@
 //! What the tasks of one workload share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,7 @@ pub struct Run {
     pub ledger: RefCell<Ledger>,
     pub meter: Meter,
     pub progress: Progress,
+    pub fell_behind: Cell<bool>,
     failure: RefCell<Option<anyhow::Error>>,
     failed: Notify,
 }
@@ -68,6 +69,7 @@ pub async fn perform(
         workload,
         figures: figures.ok().filter(|_| error.is_none()).unwrap_or_default(),
         verified,
+        fell_behind: run.fell_behind.get(),
         server_read_from: run.meter.source(),
         syncs_to_memory,
         error,
@@ -119,6 +121,7 @@ impl Run {
             ledger: RefCell::new(Ledger::new(stem, options.sizes.event_bytes)),
             meter,
             progress: Progress::new(workload),
+            fell_behind: Cell::new(false),
             failure: RefCell::new(None),
             failed: Notify::new(),
         })

@@ -48,6 +48,8 @@ impl Tokens {
             let (mut shared, mut admin) = (tokens.claims(), tokens.claims());
             shared.longhold.subscribe = vec![format!("{stem}*").parse()?];
             shared.longhold.publish = shared.longhold.subscribe.clone();
+            // An admin can read all of its tenant's events, so this one's has none.
+            admin.longhold.tenant = format!("bench-{:016x}", fastrand::u64(..)).parse()?;
             admin.longhold.admin = true;
             (tokens.shared, tokens.admin) = (tokens.sign(&shared)?, tokens.sign(&admin)?);
         }

@@ -15,6 +15,8 @@ use crate::run::Run;
 /// Both are within a gateway's default limits.
 const BATCH_EVENTS: usize = 1000;
 const BATCH_BYTES: usize = 2 << 20;
+/// A schedule that ends later than this, and a twentieth of its length, was not kept.
+const OVERRUN_MAX: Duration = Duration::from_millis(250);
 
 /// Publishes one event, whose latency counts from `due`.
 pub async fn one(
@@ -115,7 +117,11 @@ pub async fn at_rate(
         }
         Ok(())
     };
-    tokio::try_join!(release, finish(writers)).map(drop)
+    tokio::try_join!(release, finish(writers))?;
+    if began.elapsed() > duration + duration / 20 + OVERRUN_MAX {
+        run.fell_behind.set(true);
+    }
+    Ok(())
 }
 
 pub async fn finish(mut tasks: JoinSet<anyhow::Result<()>>) -> anyhow::Result<()> {

@@ -5,8 +5,8 @@ use std::io::Write;
 use anyhow::anyhow;
 use longhold_bench::{Options, measure};
 
-use crate::block_on;
 use crate::options::Local;
+use crate::{block_on, note};
 
 #[derive(clap::Args)]
 #[command(after_help = "Without --url it starts a gateway of its own, with default settings. It \
@@ -23,6 +23,12 @@ pub fn run(Args { options, local }: Args) -> anyhow::Result<()> {
         options.has_url() || local.data.is_none(),
         "--data names the folder of the gateway at --url; to choose a disk, use --folder"
     );
+    if let Some(file) = local.config().filter(|_| !options.has_url()) {
+        note(format_args!(
+            "{} is not read: the bench's own gateway has the default settings, and those of --set.",
+            file.display()
+        ));
+    }
     let as_json = options.json;
     let settings = options.has_url().then(|| local.settings()).transpose()?;
     let report = block_on(measure(*options, settings))?;

@@ -38,6 +38,10 @@ impl fmt::Display for Refusal {
             "overloaded" | "rate_limited" => "ask for less load, or raise that limit",
             "too_large" => "lower --event-bytes, or raise that limit",
             "cursor_expired" => "the run's events must all be kept, so raise retention.bytes",
+            "" if matches!(self.status, 408 | 502..=504 | 520..=530) => {
+                "a proxy cannot reach the gateway, or has cut a hold, so lower --hold or run \
+                 `longhold doctor`"
+            }
             "" | "not_found" => "check that --url leads to a gateway",
             _ => "see the gateway's log",
         };

@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -108,7 +109,9 @@ fn what_stops_a_run_is_named_with_its_remedy() {
     let token = gateway.api_with_token(&["--sub", "alice"]).token.unwrap();
     bench_at(&gateway, &format!("park --waiters 40 --token {token}")).fails(1, "--token-each");
     bench_at(&gateway, "cold").fails(1, "leave out --url");
-    bench("park --set limits.waiterz=1").fails(1, "limits.waiters");
+    bench("park --set limits.waiterz=1 --config own.toml")
+        .fails(1, "limits.waiters")
+        .fails(1, "own.toml is not read");
     let narrow = "park --waiters 20 --http2 20 --set limits.streams_per_connection=5";
     bench(narrow).fails(1, "lower --http2");
     run(&mut tools::shell(gateway.home(), "ulimit -n 200 && longhold bench")).fails(1, "ulimit -n");
@@ -134,7 +137,7 @@ type Fault = fn(&mut Vec<Value>);
 fn every_kind_of_faulty_delivery_fails_the_run() {
     let gateway = Gateway::start();
     let through = |fault: Fault, flags: &str| {
-        let flags = format!("{flags} --json --url {}", relay(&gateway, fault));
+        let flags = format!("{flags} --json --url {}", relay(&gateway, fault, Duration::ZERO));
         run(&mut gateway.command(&words(&flags)))
     };
     let catch_up = "catch-up --events 10 --duration 10ms";
@@ -155,8 +158,24 @@ fn every_kind_of_faulty_delivery_fails_the_run() {
     }
 }
 
-/// Passes everything on, but applies `fault` to the first page that has events. Returns its URL.
-fn relay(gateway: &Gateway, fault: Fault) -> String {
+#[test]
+fn a_slow_path_is_charged_for_the_events_that_queue_behind_it() {
+    let gateway = Gateway::start();
+    let url = relay(&gateway, |_| (), Duration::from_millis(50));
+    let flags = format!("latency --waiters 1 --rate 100 --duration 200ms --json --url {url}");
+
+    let json = run(&mut gateway.command(&words(&flags))).succeeds();
+
+    // The last of 20 events is due at 200 ms, and cannot arrive before 1 s.
+    let latency = &workloads(&json)[0];
+    assert_eq!(latency["verified"], verified(20, 20));
+    assert!(latency["figures"]["latency_max_ms"].as_f64().unwrap() >= 800.0, "{latency}");
+    assert_eq!(latency["fell_behind"], true);
+}
+
+/// Passes each request on after `delay`, and applies `fault` to the first page that has events.
+/// Returns its URL.
+fn relay(gateway: &Gateway, fault: Fault, delay: Duration) -> String {
     let listener = TcpListener::bind(ANY_PORT).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let (address, is_due) = (gateway.address.clone(), Arc::new(AtomicBool::new(true)));
@@ -169,7 +188,7 @@ fn relay(gateway: &Gateway, fault: Fault) -> String {
                     fault(events);
                 }
             };
-            thread::spawn(move || pass_on(&client, &server, change));
+            thread::spawn(move || pass_on(&client, &server, delay, change));
         }
     });
     url
@@ -178,11 +197,13 @@ fn relay(gateway: &Gateway, fault: Fault) -> String {
 fn pass_on(
     client: &TcpStream,
     server: &TcpStream,
+    delay: Duration,
     change: impl Fn(&mut Vec<Value>),
 ) -> io::Result<()> {
     let (mut client, mut server) = (BufReader::new(client), BufReader::new(server));
     loop {
         let (head, body) = read_message(&mut client)?;
+        thread::sleep(delay);
         write_message(server.get_ref(), &head, &body)?;
         let (head, mut body) = read_message(&mut server)?;
         let mut page: Value = serde_json::from_slice(&body).unwrap_or_default();
