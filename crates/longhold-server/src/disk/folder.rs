@@ -50,7 +50,8 @@ pub fn read_secret(folder: &Path) -> Result<Option<Secret>, Error> {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.map_err(Error::at("read", &path))?,
     };
-    text.parse().map(Some).map_err(|fault| {
+    // A stray space from an editor would make it another secret, and refuse every token.
+    text.trim().parse().map(Some).map_err(|fault| {
         Error::Data(format!("{}: {fault}; or remove the file to get a new one", path.display()))
     })
 }

@@ -65,3 +65,12 @@ fn commands_sign_for_the_configured_issuer_and_audience() {
     // This one was signed with the same secret, but without the file.
     gateway.api.poll("").assert_error(401, "unauthorized");
 }
+
+#[test]
+fn white_space_around_the_secret_in_its_file_changes_nothing() {
+    let gateway = Gateway::start();
+    let file = gateway.data().join("secret");
+    let secret = fs::read_to_string(&file).unwrap();
+    fs::write(file, format!("\n {} \t\r\n  \n", secret.trim())).unwrap();
+    gateway.api_with_token(&[]).publish("c", "1");
+}
