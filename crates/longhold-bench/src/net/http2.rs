@@ -54,14 +54,14 @@ impl Multiplexed {
             reply = self.exchange(&mut sender, request, buffer).await;
         }
         let origin = &self.endpoint.origin;
-        let reply = reply.with_context(|| format!("an HTTP/2 request to {origin} failed"))?;
+        // This comes first, since streams beyond the limit may be refused before any is answered.
         let allowed = sender.current_max_send_streams();
         ensure!(
             self.streams <= allowed,
             "{origin} allows {allowed} streams on a connection; lower --http2, or raise \
              limits.streams_per_connection"
         );
-        Ok(reply)
+        reply.with_context(|| format!("an HTTP/2 request to {origin} failed"))
     }
 
     async fn sender(&self) -> anyhow::Result<SendRequest<Bytes>> {
