@@ -4,6 +4,7 @@
 //! `/all/NAME` (all that are pending, as multipart) and `/now/NAME` (with no hold).
 
 mod headers;
+mod page;
 mod poll;
 mod refusal;
 
@@ -16,7 +17,8 @@ use crate::ledger::Ledger;
 use crate::net::Request;
 
 pub use headers::{browser_headers, program_headers};
-pub use poll::{Pace, Page, Poll};
+pub use page::Page;
+pub use poll::{Pace, Poll};
 pub use refusal::Refusal;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b':').remove(b'-').remove(b'*');

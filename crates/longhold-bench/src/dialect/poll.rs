@@ -1,24 +1,15 @@
 //! One reader's poll, whose request is built once and then only has its cursor replaced.
 
-use std::borrow::Cow;
 use std::rc::Rc;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::Context;
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
-use memchr::memmem::{self, Finder};
 use percent_encoding::utf8_percent_encode;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
+use super::page::next_cursor;
 use super::{Dialect, ESCAPED, Refusal};
-use crate::ledger::Delivery;
 use crate::net::{Headers, Reply, Request};
-use crate::payload::OPENING;
-
-static DATA: LazyLock<Finder> = LazyLock::new(|| Finder::new(OPENING));
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -38,22 +29,6 @@ pub struct Poll {
     cursor_at: usize,
     /// Nchan's, which comes last in the target.
     channel: String,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Page<'a> {
-    #[serde(borrow)]
-    events: Vec<Event<'a>>,
-    pub more: bool,
-    pub next_poll_delay_ms: u64,
-}
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    id: &'a str,
-    #[serde(borrow)]
-    channel: Cow<'a, str>,
-    data: &'a RawValue,
 }
 
 impl Poll {
@@ -114,7 +89,7 @@ impl Poll {
     pub fn advance<'a>(&mut self, reply: &Reply, buffer: &'a [u8]) -> anyhow::Result<&'a [u8]> {
         let body = &buffer[reply.body.clone()];
         match (self.dialect, reply.status, &reply.validators) {
-            (Dialect::Longhold, 200, _) => self.set_cursor(next_cursor(body).context(NO_PAGE)?),
+            (Dialect::Longhold, 200, _) => self.set_cursor(next_cursor(body)?),
             (Dialect::Nchan, 304 | 408, _) => return Ok(&[]),
             (Dialect::Nchan, 200, [Some(time), Some(tag)]) => {
                 self.request.own.retain(|(name, _)| name == AUTHORIZATION);
@@ -128,52 +103,5 @@ impl Poll {
 
     fn parameters(&mut self) -> &mut String {
         if self.is_post { &mut self.request.body } else { &mut self.request.target }
-    }
-}
-
-const NO_PAGE: &str = "a poll's reply is not the gateway's JSON";
-
-fn next_cursor(body: &[u8]) -> Option<&str> {
-    const KEY: &[u8] = br#""next_cursor":""#;
-    let rest = &body[memmem::rfind(body, KEY)? + KEY.len()..];
-    let cursor = &rest[..memchr::memchr(b'"', rest)?];
-    str::from_utf8(cursor).ok().filter(|_| cursor.iter().all(u8::is_ascii_graphic))
-}
-
-impl<'a> Page<'a> {
-    /// Hands each event of `body` to `receive`.
-    pub fn read(
-        dialect: Dialect,
-        body: &'a [u8],
-        event_bytes: usize,
-        mut receive: impl FnMut(&Delivery),
-    ) -> anyhow::Result<Self> {
-        if dialect == Dialect::Nchan {
-            for start in DATA.find_iter(body) {
-                let data = &body[start..body.len().min(start + event_bytes)];
-                receive(&Delivery { id: None, channel: None, data });
-            }
-            return Ok(Self::default());
-        }
-        let page: Self =
-            serde_json::from_str(str::from_utf8(body).context(NO_PAGE)?).context(NO_PAGE)?;
-        for Event { id, channel, data } in &page.events {
-            receive(&Delivery {
-                id: Some(id),
-                channel: Some(channel),
-                data: data.get().as_bytes(),
-            });
-        }
-        Ok(page)
-    }
-
-    /// Far cheaper than reading them.
-    pub fn count_events(body: &[u8]) -> u64 {
-        DATA.find_iter(body).count() as u64
-    }
-
-    /// Whether longhold says, at the end of `body`, that its log goes on.
-    pub fn promises_more(body: &[u8]) -> bool {
-        memmem::rfind(body, br#""more":true"#).is_some()
     }
 }

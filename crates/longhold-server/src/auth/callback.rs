@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::grants::{GrantsCache, Remembered};
+use super::cache::{GrantsCache, Remembered};
 use super::remote::{self, Endpoint};
 use super::{Credentials, Grants, Verdict, claims, unauthorized};
 use crate::Error;

@@ -3,15 +3,10 @@
 use std::sync::Arc;
 
 use longhold_protocol::{Access, ApiError, Channel, ErrorCode, Pattern, Tenant, quoted};
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
 
 use super::{Mark, unauthorized};
 use crate::clock;
 use crate::store::{ChannelSet, Interest, RevokedBy};
-
-const CACHE_BYTES: u64 = 64 << 20;
-const CACHE_ENTRY_BYTES: usize = 104;
 
 #[derive(Debug)]
 pub struct Grants {
@@ -152,37 +147,12 @@ impl Grants {
     }
 
     /// About how much memory keeping this takes.
-    fn footprint(&self) -> usize {
+    pub(super) fn footprint(&self) -> usize {
         const ALLOCATION_BYTES: usize = 48;
         let patterns = self.subscribe.patterns().iter().chain(self.publish.patterns());
         let names = [self.tenant.as_str(), self.user.as_deref().unwrap_or_default()];
         let texts = patterns.map(Pattern::stem).chain(names);
         size_of::<Self>() + texts.map(|text| text.len() + ALLOCATION_BYTES).sum::<usize>()
-    }
-}
-
-/// By the hash of the credentials, so that none stays in memory.
-pub type GrantsCache = Cache<[u8; 32], Remembered, ByFootprint>;
-
-#[derive(Clone)]
-pub struct Remembered {
-    pub grants: Arc<Grants>,
-    /// Of the keys that vouched for them.
-    pub generation: u64,
-}
-
-impl Remembered {
-    pub fn cache() -> GrantsCache {
-        Cache::with_weighter(10_000, CACHE_BYTES, ByFootprint)
-    }
-}
-
-#[derive(Clone)]
-pub struct ByFootprint;
-
-impl Weighter<[u8; 32], Remembered> for ByFootprint {
-    fn weight(&self, _: &[u8; 32], known: &Remembered) -> u64 {
-        (known.grants.footprint() + CACHE_ENTRY_BYTES) as u64
     }
 }
 

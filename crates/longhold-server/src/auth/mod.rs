@@ -1,5 +1,6 @@
 //! Who is asking, and what they may do.
 
+mod cache;
 mod callback;
 mod claims;
 mod credentials;

@@ -9,8 +9,8 @@ use longhold_protocol::{ApiError, quoted};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
+use super::cache::{GrantsCache, Remembered};
 use super::claims::{self, Claims};
-use super::grants::{GrantsCache, Remembered};
 use super::keys::Key;
 use super::{Grants, unauthorized};
 use crate::settings;

@@ -1,0 +1,80 @@
+//! The body of a poll's reply.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use memchr::memmem::{self, Finder};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Dialect;
+use crate::ledger::Delivery;
+use crate::payload::OPENING;
+
+const NO_PAGE: &str = "a poll's reply is not the gateway's JSON";
+
+static DATA: LazyLock<Finder> = LazyLock::new(|| Finder::new(OPENING));
+
+#[derive(Default, Deserialize)]
+pub struct Page<'a> {
+    #[serde(borrow)]
+    events: Vec<Event<'a>>,
+    pub more: bool,
+    pub next_poll_delay_ms: u64,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    id: &'a str,
+    #[serde(borrow)]
+    channel: Cow<'a, str>,
+    data: &'a RawValue,
+}
+
+impl<'a> Page<'a> {
+    /// Hands each event of `body` to `receive`.
+    pub fn read(
+        dialect: Dialect,
+        body: &'a [u8],
+        event_bytes: usize,
+        mut receive: impl FnMut(&Delivery),
+    ) -> anyhow::Result<Self> {
+        if dialect == Dialect::Nchan {
+            for start in DATA.find_iter(body) {
+                let data = &body[start..body.len().min(start + event_bytes)];
+                receive(&Delivery { id: None, channel: None, data });
+            }
+            return Ok(Self::default());
+        }
+        let page: Self =
+            serde_json::from_str(str::from_utf8(body).context(NO_PAGE)?).context(NO_PAGE)?;
+        for Event { id, channel, data } in &page.events {
+            receive(&Delivery {
+                id: Some(id),
+                channel: Some(channel),
+                data: data.get().as_bytes(),
+            });
+        }
+        Ok(page)
+    }
+
+    /// Far cheaper than reading them.
+    pub fn count_events(body: &[u8]) -> u64 {
+        DATA.find_iter(body).count() as u64
+    }
+
+    /// Whether longhold says, at the end of `body`, that its log goes on.
+    pub fn promises_more(body: &[u8]) -> bool {
+        memmem::rfind(body, br#""more":true"#).is_some()
+    }
+}
+
+/// Finds it without parsing the events.
+pub fn next_cursor(body: &[u8]) -> anyhow::Result<&str> {
+    const KEY: &[u8] = br#""next_cursor":""#;
+    let rest = &body[memmem::rfind(body, KEY).context(NO_PAGE)? + KEY.len()..];
+    let cursor = &rest[..memchr::memchr(b'"', rest).context(NO_PAGE)?];
+    let text = str::from_utf8(cursor).ok();
+    text.filter(|_| cursor.iter().all(u8::is_ascii_graphic)).context(NO_PAGE)
+}
