@@ -165,11 +165,13 @@ impl HttpBody for Paced {
         mut self: Pin<&mut Self>,
         task: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        if self.rest.is_empty() {
+        // A body may have empty pieces, and goes on after them.
+        while self.rest.is_empty() {
             // Between heartbeats it is the peer that waits for us.
             watchdog::progress_by(None);
             let frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
-            self.rest = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+            let Some(frame) = frame else { break };
+            self.rest = frame.into_data().unwrap_or_default();
         }
         watchdog::progress_by(Some(Instant::now() + self.write_timeout));
         // A copy, so that a last piece stuck in hyper's buffer does not keep the whole reply alive.

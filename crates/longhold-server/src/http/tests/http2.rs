@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::rig::{Rig, following_tokio};
+use super::rig::{JOB, Rig, following_tokio};
 use crate::telemetry::{Probe, Usage};
 
 struct Client {
@@ -78,6 +78,22 @@ async fn polls_share_a_connection_and_need_only_its_one_descriptor() {
         assert_eq!(first_data(poll.await).await, data);
     }
     assert_eq!(rig.metric("occupancy_ratio"), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_of_any_size_is_the_same_as_on_http1() {
+    for bytes in [0, 4096, 16 << 10, 200 << 10] {
+        let rig = Rig::new(&[]).await;
+        rig.put(JOB, json!("x".repeat(bytes))).await;
+        let mut client = Client::of(&rig).await;
+        for target in [JOB, &format!("{JOB}?wait=1"), "/v1/snapshot", "/v1/events", "/client.js"] {
+            let request = Request::get(format!("http://localhost{target}"))
+                .header("authorization", format!("Bearer {}", rig.token));
+            let response = client.sender.send_request(request.body(Full::default()).unwrap());
+            let body = text(response.await.unwrap()).await;
+            assert!(body == Some(rig.get(target).await.body), "{target} {bytes}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
