@@ -26,6 +26,12 @@ use crate::http::reply::FreesConnection;
 use crate::http::request::Link;
 use crate::http::watchdog;
 
+/// hyper would read a chunk's size for ever, if it were padded with zeros or spaces. So beyond
+/// its head a request may take this much, which covers reading ahead, and more as data comes.
+const FRAMING_BYTES_MAX: usize = 2 << 20;
+/// Enough for chunks of one byte.
+const READ_BYTES_PER_DATA_BYTE: usize = 8;
+
 /// What hyper is in the middle of. Only the connection's own task touches it.
 #[derive(Default)]
 struct Progress {
@@ -33,6 +39,8 @@ struct Progress {
     answered: AtomicUsize,
     is_closing: AtomicBool,
     is_writing: AtomicBool,
+    /// Read for this request, and not accounted for by its data.
+    framing_bytes: AtomicUsize,
 }
 
 impl Progress {
@@ -82,6 +90,7 @@ fn answer<'a>(
     watchdog::finish_by(None);
     let version = request.version();
     progress.begun.fetch_add(1, Relaxed);
+    progress.framing_bytes.store(0, Relaxed);
     // What is left of a refused body must never be read as the next request.
     let close_if_unread = |progress: &Progress, has_ended: bool| {
         progress.is_closing.fetch_or(!has_ended, Relaxed);
@@ -137,6 +146,10 @@ impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Watched<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(task));
         self.has_ended = frame.is_none() || self.body.is_end_stream();
+        if let Some(data) = frame.iter().flatten().find_map(Frame::data_ref) {
+            let less = |bytes: usize| bytes.saturating_sub(READ_BYTES_PER_DATA_BYTE * data.len());
+            self.progress.framing_bytes.update(Relaxed, Relaxed, less);
+        }
         Poll::Ready(frame)
     }
 
@@ -176,7 +189,14 @@ impl<S: Socket> AsyncRead for Lent<'_, S> {
         task: &mut Context,
         out: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.wire).poll_read(task, out)
+        let most = FRAMING_BYTES_MAX + self.server.engine.settings.limits.header_bytes;
+        if self.progress.framing_bytes.load(Relaxed) > most {
+            return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
+        }
+        let room = out.remaining();
+        ready!(Pin::new(&mut *self.wire).poll_read(task, out))?;
+        self.progress.framing_bytes.fetch_add(room - out.remaining(), Relaxed);
+        Poll::Ready(Ok(()))
     }
 }
 
