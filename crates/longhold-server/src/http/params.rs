@@ -7,14 +7,13 @@ use serde_json::value::RawValue;
 
 use super::call::Route;
 use super::json::{self, Field};
-use super::query::{self, Names, once, seconds};
+use super::query::{self, Names, heartbeat, once, seconds};
 use super::request::{Headers, Request, channel, header_text, unescape};
 use crate::intake::{bad_request, too_large};
 use crate::settings::Limits;
 
 const LIMIT_DEFAULT: usize = 100;
 const LIMIT_MAX: usize = 1000;
-const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 const BODY_SHAPE: &str = r#"{"channels":["…"],"after":"…","wait":25,"limit":100}"#;
 
 #[derive(Clone, Copy)]
@@ -218,14 +217,6 @@ impl Params {
         self.wait = Some(self.wait.map_or(wait, |earlier| earlier.min(wait)));
         Ok(())
     }
-}
-
-fn heartbeat(text: &str) -> Result<Duration, ApiError> {
-    let every = seconds("`heartbeat`", text)?;
-    if !every.is_zero() && every < HEARTBEAT_MIN {
-        return Err(bad_request("`heartbeat` is under 0.1 seconds; give more, or 0 for none"));
-    }
-    Ok(every)
 }
 
 fn empty_status(text: &str) -> Result<u16, ApiError> {

@@ -5,10 +5,12 @@
 
 use std::time::Duration;
 
-use longhold_protocol::{ApiError, ErrorCode, quoted};
+use longhold_protocol::{ApiError, quoted};
+use percent_encoding::percent_decode_str;
 
-use super::request::unescape;
 use crate::intake::bad_request;
+
+pub const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 
 /// The names that one route reads, in lower case.
 pub type Names<T> = &'static [(&'static str, T)];
@@ -20,7 +22,7 @@ pub fn known<T: Copy>(
 ) -> impl Iterator<Item = Result<(T, &str), ApiError>> {
     query.split('&').filter(|pair| !pair.is_empty()).filter_map(move |pair| {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let name = unescape(name, ErrorCode::BadRequest).unwrap_or_default();
+        let name = percent_decode_str(name).decode_utf8_lossy();
         find(&name, names).map(|name| Some((name?, value))).transpose()
     })
 }
@@ -34,9 +36,10 @@ pub fn find<T: Copy>(text: &str, names: Names<T>) -> Result<Option<T>, ApiError>
     let lower = text.to_ascii_lowercase();
     let is_place = ["after", "cursor", "nextcursor", "lasteventid", "pagetoken"]
         .contains(&&*lower.replace(['_', '-'], ""));
+    let letters = lower.chars().count();
     let is_meant = |known: &&str| {
         (is_place && matches!(*known, "after" | "page"))
-            || (known.len().abs_diff(lower.len()) <= 1 && strsim::osa_distance(known, &lower) == 1)
+            || (known.len().abs_diff(letters) <= 1 && strsim::osa_distance(known, &lower) == 1)
     };
     names.iter().map(|(known, _)| *known).find(is_meant).map_or(Ok(None), |meant| {
         Err(bad_request(format!("unknown parameter {}; did you mean `{meant}`?", quoted(text))))
@@ -60,4 +63,13 @@ pub fn seconds(source: &str, text: &str) -> Result<Duration, ApiError> {
         ))
     })?;
     Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+pub fn heartbeat(text: &str) -> Result<Duration, ApiError> {
+    let every = seconds("`heartbeat`", text)?;
+    // As written, since a tiny time is rounded to none.
+    if every < HEARTBEAT_MIN && text.trim().parse() != Ok(0.0) {
+        return Err(bad_request("`heartbeat` is under 0.1 seconds; give more, or 0 for none"));
+    }
+    Ok(every)
 }

@@ -55,8 +55,12 @@ impl<S> Wire<S> {
 
     /// Whether a request has begun to arrive. Blank lines before one do not count.
     pub fn has_request(&mut self) -> bool {
-        self.consume(self.unread.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
-        !self.unread.is_empty()
+        let mut rest = &self.unread[..];
+        while let [b'\n', after @ ..] | [b'\r', b'\n', after @ ..] = rest {
+            rest = after;
+        }
+        self.consume(self.unread.len() - rest.len());
+        !matches!(self.unread[..], [] | [b'\r'])
     }
 }
 

@@ -11,7 +11,6 @@ use crate::intake::bad_request;
 
 /// Or twice `hold.max`, if that is longer.
 const WAIT_MAX: Duration = Duration::from_secs(600);
-const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 const ID_BYTES_MAX: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -38,9 +37,7 @@ impl Question {
             let text = unescape(value, ErrorCode::BadRequest)?;
             match name {
                 Name::Wait => once("wait", &mut wait, seconds("`wait`", &text)?)?,
-                Name::Heartbeat => {
-                    once("heartbeat", &mut heartbeat, seconds("`heartbeat`", &text)?)?;
-                }
+                Name::Heartbeat => once("heartbeat", &mut heartbeat, query::heartbeat(&text)?)?,
                 Name::Id => once("id", &mut id, read_id(value)?)?,
             }
         }
@@ -50,9 +47,6 @@ impl Question {
         if wait > most {
             let most = most.as_secs();
             return Err(bad_request(format!("a probe waits {most} seconds at most; ask for less")));
-        }
-        if heartbeat.is_some_and(|every| every < HEARTBEAT_MIN) {
-            return Err(bad_request("`heartbeat` is under 0.1 seconds; give more, or 0 for none"));
         }
         Ok(Self { id: id.unwrap_or_else(random_text), wait, heartbeat })
     }

@@ -21,7 +21,7 @@ pub async fn obey(bytes: &[u8], feed: &mut Feed, engine: &Engine) -> (String, Op
     let Some(text) = decode_text(bytes) else {
         return (refusal(&bad_request("the message is not UTF-8; send JSON"), None), None);
     };
-    let mut fields = match json::object(&text, SHAPE) {
+    let mut fields = match json::object(&text, SHAPE).and_then(each_once) {
         Ok(fields) => fields,
         Err(error) => return (refusal(&error, None), None),
     };
@@ -36,6 +36,16 @@ pub async fn obey(bytes: &[u8], feed: &mut Feed, engine: &Engine) -> (String, Op
         Ok((reply, first)) => (with_reference(reply, reference), first),
         Err(error) => (refusal(&error, reference), None),
     }
+}
+
+/// JSON libraries differ on which of two they keep.
+fn each_once(fields: Vec<Field>) -> Result<Vec<Field>, ApiError> {
+    for (index, (name, _)) in fields.iter().enumerate() {
+        if fields[..index].iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(name)) {
+            return Err(bad_request(format!("{} is given twice; send it once", quoted(name))));
+        }
+    }
+    Ok(fields)
 }
 
 pub fn refusal(error: &ApiError, reference: Option<&RawValue>) -> String {
