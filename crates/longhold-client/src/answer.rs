@@ -58,7 +58,10 @@ impl Answer {
 
     fn retry_after(&self) -> Option<Duration> {
         let text = self.header(RETRY_AFTER)?.trim();
-        if let Ok(seconds) = text.parse::<f64>() {
+        // Rust would take the words "NaN" and "inf" for numbers too.
+        if let Ok(seconds) = text.parse::<f64>()
+            && text.contains(|it: char| it.is_ascii_digit())
+        {
             return Duration::try_from_secs_f64(seconds.min(u32::MAX.into())).ok();
         }
         // Measured by the sender's own clock, since ours may be wrong.
@@ -69,7 +72,10 @@ impl Answer {
 
 #[cfg(test)]
 mod tests {
+    use reqwest::header::HeaderValue;
+
     use super::*;
+    use crate::policy::backoff::{ASKED_MAX, pause};
 
     fn failure(status: u16, headers: &[(&'static str, &str)], body: &str) -> Error {
         let header = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
@@ -92,6 +98,35 @@ mod tests {
 
         let headers = [("retry-after", dates[0]), ("date", "Fri, 25 Dec 2026 10:00:07 GMT")];
         assert_eq!(failure(503, &headers, "").retry_after(), Duration::from_secs(2));
+    }
+
+    /// An input is a `Retry-After`, and on the next line a `Date`.
+    #[test]
+    fn fuzz_retry_after() {
+        test_fuzzer::check("retry_after", |input| {
+            let text = String::from_utf8_lossy(input);
+            let (value, date) = text.split_once('\n').unwrap_or((&text, ""));
+            if [value, date].iter().any(|it| HeaderValue::from_str(it).is_err()) {
+                return;
+            }
+            let read = |value: &str| {
+                failure(503, &[("retry-after", value), ("date", date)], "").retry_after()
+            };
+            let (asked, value) = (read(value), value.trim_ascii());
+            assert!(pause(0, asked, 0.5) <= ASKED_MAX);
+            let digits: Option<Vec<_>> = value.chars().map(|it| it.to_digit(10)).collect();
+            if let Some(digits) = digits {
+                let add = |sum: u32, digit| sum.saturating_mul(10).saturating_add(digit);
+                assert_eq!(asked, Duration::from_secs(digits.into_iter().fold(0, add).into()));
+            } else if let Ok(time) = httpdate::parse_http_date(value) {
+                assert_eq!(asked, read(&httpdate::fmt_http_date(time)));
+                if let Ok(sent) = httpdate::parse_http_date(date) {
+                    assert_eq!(sent + asked, time.max(sent));
+                }
+            } else if !value.contains(|it: char| it.is_ascii_digit()) {
+                assert_eq!(asked, Duration::ZERO);
+            }
+        });
     }
 
     #[test]

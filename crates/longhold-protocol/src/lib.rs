@@ -5,6 +5,8 @@ mod claims;
 mod cursor;
 mod error;
 mod event;
+#[cfg(test)]
+mod fuzz;
 #[doc(hidden)]
 pub mod host;
 mod state;

@@ -6,16 +6,16 @@ use axum::Router;
 use axum::extract::{self, State};
 use axum::http::header::{ACCEPT, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use longhold_protocol::{ApiError, Tenant};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::incoming::{read_body, read_head, sign_in};
-use super::pages;
+use super::operations::{Operation, operation};
+use super::{pages, router_of};
 use crate::auth::{self, Verdict};
 use crate::engine::Engine;
 use crate::http::admin::{browse, explain, figures};
@@ -36,26 +36,34 @@ pub enum Address {
 /// A handler that reads a question, and answers it within the admin's tenant.
 macro_rules! ask {
     ($answer:path) => {
-        post(async |State(engine): State<Arc<Engine>>, request: extract::Request| {
+        async |State(engine): State<Arc<Engine>>, request: extract::Request| {
             let (grants, question) = read_question(&engine, request).await?;
             // The question may be about what another gateway has just done.
             engine.log.catch_up().await?;
             let answer = $answer(&engine, &grants.tenant, question).await?;
             engine.auth.admit(grants)?;
             Ok::<_, Reply>(reply(&answer))
-        })
+        }
     };
 }
 
 pub fn routes(address: Address) -> Router<Arc<Engine>> {
+    router_of(operations(address)).merge(pages::files_of("admin"))
+}
+
+/// These come with the page, so `/openapi.json` leaves them out.
+pub fn operations(address: Address) -> Vec<Operation> {
     let turn = Arc::new(Mutex::new(()));
+    let page = move |engine, head| page(address, engine, head);
     let figures = move |engine, head| show_figures(address, Arc::clone(&turn), engine, head);
-    pages::files_of("admin")
-        .route("/admin", get(move |engine, head| page(address, engine, head)))
-        .route("/admin/api/figures", get(figures))
-        .route("/admin/api/events", ask!(browse::events))
-        .route("/admin/api/state", ask!(browse::state))
-        .route("/admin/api/explain", ask!(explain::explain))
+    let (get, post) = (|path| (Method::GET, path), |path| (Method::POST, path));
+    vec![
+        operation("page", get("/admin"), page, "The operator's page"),
+        operation("figures", get("/admin/api/figures"), figures, "Live figures"),
+        operation("events", post("/admin/api/events"), ask!(browse::events), "Browse events"),
+        operation("state", post("/admin/api/state"), ask!(browse::state), "Browse state"),
+        operation("explain", post("/admin/api/explain"), ask!(explain::explain), "Inspect"),
+    ]
 }
 
 /// The page itself holds no data. With a refusal's status it is the form that asks for a token.

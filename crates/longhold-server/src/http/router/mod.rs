@@ -54,6 +54,13 @@ pub fn admin(engine: Arc<Engine>) -> Router {
         .with_state(engine)
 }
 
+/// All but the pages' files and `/doctor`, which hold no data.
+#[cfg(test)]
+pub fn every_route() -> impl Iterator<Item = (Method, &'static str)> {
+    let all = operations::all().into_iter().chain(admin::operations(Address::Public));
+    all.map(|operation| (operation.method, operation.path))
+}
+
 fn checks() -> Router<Arc<Engine>> {
     router_of(operations::checks())
 }

@@ -38,7 +38,7 @@ pub struct Operation {
     pub needs_token: bool,
 }
 
-fn operation<T: 'static>(
+pub fn operation<T: 'static>(
     id: &'static str,
     (method, path): (Method, &'static str),
     handler: impl Handler<T, Arc<Engine>>,

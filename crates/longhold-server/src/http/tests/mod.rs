@@ -5,6 +5,8 @@ mod browsers;
 mod connections;
 mod description;
 mod endings;
+mod fuzz;
+mod guards;
 mod heartbeats;
 mod held_reads;
 mod http2;

@@ -1,8 +1,5 @@
 //! The same bytes, split anywhere, get the same replies from the lean path as from hyper alone.
 
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use proptest::prelude::*;
 use proptest::sample::{Index, select, subsequence};
 use tokio::io::AsyncWriteExt;
@@ -164,10 +161,7 @@ async fn compare(requests: &[Sent], cuts: &[Index]) {
     ends.sort_unstable();
     let pieces: Vec<_> = ends.windows(2).map(|ends| &bytes[ends[0]..ends[1]]).collect();
 
-    let (ours, theirs) = tokio::io::duplex(64 << 10);
-    let service = TowerToHyperService::new(rig.gateway.router::<()>());
-    tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(theirs), service));
-    let by_hyper = converse(Peer::new(ours), &pieces, requests.len()).await;
+    let by_hyper = converse(rig.connect_to_hyper(), &pieces, requests.len()).await;
     assert!(!by_hyper.is_empty());
     assert_eq!(converse(rig.connect(), &pieces, requests.len()).await, by_hyper);
 }

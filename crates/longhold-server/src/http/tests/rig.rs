@@ -7,6 +7,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use httparse::Status::Complete;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use longhold_protocol::{Cursor, Tenant};
 use serde_json::{Value, json};
@@ -102,6 +105,15 @@ impl Rig {
     pub fn connect(&self) -> Peer {
         let (ours, theirs) = tokio::io::duplex(64 << 10);
         tokio::spawn(connection::serve(Arc::clone(&self.server), theirs, PEER));
+        Peer::new(ours)
+    }
+
+    /// Past the lean path, as inside an application.
+    pub fn connect_to_hyper(&self) -> Peer {
+        let (ours, theirs) = tokio::io::duplex(64 << 10);
+        let service = TowerToHyperService::new(self.gateway.router::<()>());
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(theirs), service);
+        tokio::spawn(connection.with_upgrades());
         Peer::new(ours)
     }
 
@@ -219,7 +231,8 @@ pub struct Answer {
 }
 
 impl Answer {
-    fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
+    /// Also returns how many bytes it took.
+    pub fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
         let mut slots = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Response::new(&mut slots);
         let Complete(start) = head.parse(bytes).unwrap() else { return None };

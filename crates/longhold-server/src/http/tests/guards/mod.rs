@@ -1,0 +1,118 @@
+//! Every route against every kind of caller, by every way in, with every carrier of a token.
+
+mod callers;
+mod routes;
+mod ways;
+
+use jsonwebtoken::Algorithm::ES256;
+use serde_json::{Value, json};
+
+use super::rig::Rig;
+use crate::http::router::every_route;
+use crate::testing::Issuer;
+use callers::{Caller, Carrier, Credentials, VICTIM};
+use routes::{Case, Need, Proof, SECRET};
+use ways::{Heard, Way};
+
+/// A gateway in which the default tenant has something to lose.
+struct Scene {
+    rig: Rig,
+    credentials: Credentials,
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_route_refuses_every_wrong_caller_and_serves_the_right_one() {
+    let issuer = Issuer::new(ES256, None);
+    for (method, path) in every_route() {
+        let case = Case::of(method, path);
+        for way in [Way::Own, Way::Hyper, Way::Http2] {
+            // HTTP/2 has no upgrades.
+            if way == Way::Http2 && case.is_socket() {
+                continue;
+            }
+            for carrier in [Carrier::Bearer, Carrier::Cookie, Carrier::Ticket] {
+                if carrier != Carrier::Ticket || case.takes_ticket() {
+                    Scene::new(&issuer, &case).await.try_each_caller(&case, way, carrier).await;
+                }
+            }
+        }
+    }
+}
+
+impl Scene {
+    async fn new(issuer: &Issuer, case: &Case) -> Self {
+        let key = issuer.pair.public_key_pem();
+        let rig = Rig::new(&[("auth.public_key", &key), ("auth.cookie", "session")]).await;
+        rig.publish("c", json!(SECRET)).await;
+        rig.put("/v1/channels/c/state/k", json!({"was": SECRET})).await;
+        let credentials = Credentials::issue(&rig, issuer, case.need).await;
+        let probe = credentials.bearer(Caller::Right);
+        assert_eq!(rig.bare("GET /v1/probe?id=i", &probe, "").await.status, 200);
+        Self { rig, credentials }
+    }
+
+    async fn try_each_caller(&self, case: &Case, way: Way, carrier: Carrier) {
+        let before = self.tenants_belongings().await;
+        for caller in Caller::ALL {
+            let label =
+                format!("{} {}: {caller:?}, {way:?}, {carrier:?}", case.method, case.target);
+            let head = self.rig.gateway.cursor();
+            let request = case.request(self.credentials.carried(caller, carrier));
+            let Heard { status, text } = way.exchange(&self.rig, request).await;
+            let label = format!("{label}: {text}");
+            self.rig.until_waiters(0).await;
+
+            let expected = expectation(case, caller);
+            assert_eq!((status, error_code(&text)), expected, "{label}");
+            if expected.1.is_some() {
+                assert_eq!(self.rig.gateway.cursor(), head, "{label}");
+            }
+            if status >= 400 {
+                let fields = serde_json::from_str::<Value>(&text).unwrap();
+                let is_plain = |name: &String| matches!(&**name, "error" | "message" | "missing");
+                assert!(fields.as_object().unwrap().keys().all(is_plain), "{label}");
+            }
+            let is_right = caller == Caller::Right;
+            assert!(is_right || !text.contains(SECRET), "{label}");
+            let is_changed = self.tenants_belongings().await != before;
+            assert_eq!(is_changed, is_right && case.is_write(), "{label}");
+            match case.proof {
+                Proof::Private(part) => assert_eq!(text.contains(part), is_right, "{label}"),
+                Proof::Shared(part) | Proof::Change(part) => {
+                    assert_eq!(text.contains(part), expected.1.is_none(), "{label}");
+                }
+            }
+        }
+    }
+
+    /// Its events, its state, and whether one of its tokens works.
+    async fn tenants_belongings(&self) -> Value {
+        let victim = self.rig.bare("GET /v1/cursor", &self.credentials.victim(), "").await;
+        let events = self.rig.get("/v1/events?wait=0").await.json()["events"].take();
+        let state = self.rig.get("/v1/snapshot").await.json()["state"].take();
+        json!({"events": events, "state": state, VICTIM: victim.status})
+    }
+}
+
+/// The status, and the error's code.
+fn expectation(case: &Case, caller: Caller) -> (u16, Option<&'static str>) {
+    use Caller::*;
+
+    match (case.need, caller) {
+        (Need::Nothing, _) | (_, Right) | (Need::AnyToken, TooFewGrants) => (case.status, None),
+        (_, Nobody | AlgorithmNone | PublicKeyAsSecret | PublicKeyBytesAsSecret) => {
+            (401, Some("unauthorized"))
+        }
+        // A browser would show its page no status, so a stream opens just to say this.
+        (_, Expired) if case.takes_ticket() => (case.status, Some("token_expired")),
+        (_, Expired) => (401, Some("token_expired")),
+        (_, RevokedUser | RevokedToken) => (401, Some("token_revoked")),
+        (_, TooFewGrants) => (403, Some("forbidden")),
+        // It is served, within its own tenant, where there is nothing yet.
+        (_, OtherTenant) => case.when_empty,
+    }
+}
+
+fn error_code(text: &str) -> Option<&str> {
+    text.split_once(r#""error":""#)?.1.split('"').next()
+}
