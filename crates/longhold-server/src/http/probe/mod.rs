@@ -16,7 +16,7 @@ use longhold_protocol::{After, ApiError};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use question::Question;
-pub use question::{PARAMETERS, read_id};
+pub use question::{PARAMETERS, longest_wait, read_id};
 use report::Outcome;
 pub use report::{ProbeReport, ProbeSightings};
 

@@ -9,7 +9,7 @@ use longhold_protocol::{ApiError, ErrorCode, Missing};
 
 pub use read::{HeldRead, read};
 pub use snapshot::{Snapshot, with_snapshot_url};
-pub use write::{NAMES as WRITE_PARAMETERS, StateWrite, Verb};
+pub use write::{NAMES as WRITE_PARAMETERS, StateWrite, TIMER_MAX, Verb};
 
 use super::request::{channel, unescape};
 use crate::auth::Grants;

@@ -17,7 +17,7 @@ use crate::intake::{self, bad_request, too_large};
 use crate::settings::{Limits, parse_flag};
 use crate::state::{Action, Outcome, Quota, Tags, Terms, Totals, Write, is_object};
 
-const TIMER_MAX: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub const TIMER_MAX: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {

@@ -1,5 +1,7 @@
 //! `GET /openapi.json`, made from the list of operations, the protocol's types and the settings.
 
+mod inputs;
+
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -84,7 +86,7 @@ impl Author<'_> {
             .chain(operation.query.iter().map(|name| ("query", *name)))
             .chain(operation.headers.iter().map(|name| ("header", *name)))
             .map(|(place, name)| {
-                let (schema, meaning) = self.parameter(place, name);
+                let (schema, meaning) = inputs::parameter(self.settings, operation.id, (place, name));
                 let required = place == "path";
                 json!({"in": place, "name": name, "required": required, "description": meaning, "schema": schema})
             })
@@ -107,11 +109,15 @@ impl Author<'_> {
             }
         }
         if let Some(body) = operation.body {
-            described["requestBody"] = json!({"required": true, "content": self.content(body)});
+            let is_required = !matches!(body, Content::Poll);
+            described["requestBody"] =
+                json!({"required": is_required, "content": self.content(body)});
         }
         if operation.method == Method::PATCH {
-            described["requestBody"]["content"]["application/merge-patch+json"] =
-                json!({"schema": {}});
+            described["requestBody"]["content"] = json!({
+                "application/json": {"schema": {"type": "object"}},
+                "application/merge-patch+json": {"schema": {}},
+            });
         }
         if operation.query.contains(&"ticket") {
             described["security"] = [self.security(), vec![json!({"ticket": []})]].concat().into();
@@ -127,40 +133,11 @@ impl Author<'_> {
         [json!({"token": []})].into_iter().chain(cookie).collect()
     }
 
-    fn parameter(&self, place: &str, name: &str) -> (Value, &'static str) {
-        let (text, seconds) = (json!({"type": "string"}), json!({"type": "number", "minimum": 0}));
-        match name {
-            "channel" | "key" if place == "path" => (short_text(), "Up to 255 bytes, without `/`"),
-            "channel" => {
-                let most = self.settings.limits.channels_per_poll;
-                let list = json!({"type": "array", "items": short_text(), "minItems": 1, "maxItems": most});
-                (list, "A final `*` matches a prefix. Left out: all that the token may read")
-            }
-            "after" => (text, "A cursor, `start` (the default) or `now`"),
-            "Last-Event-ID" => (text, "A cursor, which wins over `after`"),
-            "wait" | "X-Long-Poll-Timeout" => (seconds, "The longest hold accepted, in seconds"),
-            "Prefer" => (text, "`wait=SECONDS` says the same as `wait`"),
-            "limit" => {
-                (json!({"type": "integer", "minimum": 1}), "The most in one reply, up to 1,000")
-            }
-            "heartbeat" => (seconds, "Seconds between signs of life, from 0.1"),
-            "empty" => (json!({"enum": [200, 204]}), "The status of a hold with no events"),
-            "id" => (json!({"type": "string", "pattern": "^[\\w.:-]{1,64}$"}), "Names a probe"),
-            "page" => (text, "The last reply's `next_page`"),
-            "ticket" => (text, "From POST /v1/tickets, in place of a token"),
-            "ttl" => (seconds, "Seconds until the key is removed; 0 for never"),
-            "lease" => (seconds, "Seconds without a write until it turns `stalled`; 0 for never"),
-            "final" => (json!({"type": "boolean"}), "Refuse later writes"),
-            "Idempotency-Key" => (short_text(), "Makes a repeat within 24 hours store nothing"),
-            "If-Match" | "If-None-Match" => (text, "ETags, compared weakly, or `*`"),
-            _ => unreachable!("the parameter {name} has no description"),
-        }
-    }
-
     fn content(&mut self, content: Content) -> Value {
         let text = json!({"type": "string"});
         let schema = match content {
-            Content::EventStream => return json!({"text/event-stream": {"schema": text}}),
+            // Tools differ on whether a schema here is of the stream or of each message.
+            Content::EventStream => return json!({"text/event-stream": {}}),
             Content::Script => return json!({"text/javascript": {"schema": text}}),
             Content::Text => return json!({"text/plain": {"schema": text}}),
             Content::AnyJson => json!({}),
@@ -182,24 +159,10 @@ impl Author<'_> {
                 object(json!({"ticket": text, "expires_at_ms": {"type": "integer"}}))
             }
             Content::Written => object(json!({"id": text, "changed": {"type": "boolean"}})),
-            Content::NewEvent => with_type(object(json!({"data": {}}))),
-            Content::NewEvents => {
-                let event = with_type(object(json!({"channel": short_text(), "data": {}})));
-                let most = self.settings.limits.batch_events;
-                object(
-                    json!({"events": {"type": "array", "items": event, "minItems": 1, "maxItems": most}}),
-                )
-            }
-            Content::Poll => {
-                let mut fields = json!({"channels": self.parameter("body", "channel").0});
-                for name in ["after", "wait", "limit", "heartbeat", "empty"] {
-                    fields[name] = self.parameter("body", name).0;
-                }
-                json!({"type": "object", "properties": fields})
-            }
-            Content::Revocation => {
-                json!({"oneOf": [object(json!({"sub": text})), object(json!({"jti": text}))]})
-            }
+            Content::NewEvent => inputs::new_event(),
+            Content::NewEvents => inputs::new_events(self.settings),
+            Content::Poll => inputs::poll(self.settings),
+            Content::Revocation => inputs::revocation(),
         };
         json!({"application/json": {"schema": schema}})
     }
@@ -209,18 +172,8 @@ fn headers(names: &[&str]) -> Value {
     names.iter().map(|name| (*name, json!({"schema": {"type": "string"}}))).collect()
 }
 
-fn short_text() -> Value {
-    json!({"type": "string", "minLength": 1, "maxLength": 255})
-}
-
 /// With every one of its properties required.
 fn object(properties: Value) -> Value {
     let required: Vec<_> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
     json!({"type": "object", "required": required, "properties": properties})
-}
-
-fn with_type(mut event: Value) -> Value {
-    event["properties"]["type"] = short_text();
-    event["additionalProperties"] = false.into();
-    event
 }
