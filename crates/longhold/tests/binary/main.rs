@@ -8,6 +8,7 @@ mod commands;
 mod demo;
 mod doctor;
 mod durability;
+mod limits;
 mod pressure;
 mod proxied;
 mod support;
