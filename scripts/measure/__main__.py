@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import chart
+import growth
 import scale
 import traffic
 import versus
@@ -20,7 +21,7 @@ from bench import Bench, Failed
 from results import Results
 
 ROOT = Path(__file__).resolve().parents[2]
-GROUPS = {"nchan": versus, "traffic": traffic, "scale": scale}
+GROUPS = {"nchan": versus, "traffic": traffic, "scale": scale, "growth": growth}
 PARTS = {name: list(module.PARTS) for name, module in GROUPS.items()} | {"chart": ["chart"]}
 
 
