@@ -58,7 +58,8 @@ def like(block, desk, _, command):
 
 
 def copied(block, _desk, _request, path):
-    source = {line.strip() for line in (ROOT / path).read_text("utf-8").splitlines()}
+    lines = (ROOT / path).read_text("utf-8").splitlines()
+    source = {line.removeprefix("//!").strip() for line in lines}
     assert [line for line in block.text.splitlines() if line.strip() not in source | {""}] == []
 
 
@@ -75,7 +76,7 @@ WAYS = {"prints": run, "like": like, "copied_from": copied, "run_by": elsewhere,
 
 def check(block, entries, desk, request):
     if block.language == "sh":
-        subprocess.run(["sh", "-n"], input=block.text, text=True, check=True)
+        subprocess.run(["bash", "-n"], input=block.text, text=True, check=True)
     fitting = [entry for marker, entry in entries.items() if marker in block.text]
     assert len(fitting) <= 1, f"several entries of blocks.toml fit {block}"
     if not fitting:
