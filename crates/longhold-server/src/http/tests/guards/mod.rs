@@ -4,8 +4,11 @@ mod callers;
 mod routes;
 mod ways;
 
+use axum::http::Method;
+use futures_util::{SinkExt, StreamExt};
 use jsonwebtoken::Algorithm::ES256;
 use serde_json::{Value, json};
+use tokio_tungstenite::client_async;
 
 use super::rig::Rig;
 use crate::http::router::every_route;
@@ -35,6 +38,31 @@ async fn every_route_refuses_every_wrong_caller_and_serves_the_right_one() {
                     Scene::new(&issuer, &case).await.try_each_caller(&case, way, carrier).await;
                 }
             }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_socket_is_renewed_only_by_the_right_caller() {
+    let case = Case::of(Method::GET, "/v1/socket");
+    let Scene { rig, credentials } = Scene::new(&Issuer::new(ES256, None), &case).await;
+    let ticket = credentials.carried(Caller::Right, Carrier::Ticket).unwrap().1;
+    let url = format!("ws://localhost/v1/socket?channel=c&after=now&ticket={ticket}");
+    let (mut socket, _) = client_async(url, rig.connect().stream).await.unwrap();
+    for (field, carrier) in [("token", Carrier::Bearer), ("ticket", Carrier::Ticket)] {
+        for caller in Caller::ALL {
+            let Some((_, credential)) = credentials.carried(caller, carrier) else { continue };
+            let command = json!({"op": "token", "ref": 1, field: credential});
+            socket.send(command.to_string().into()).await.unwrap();
+            let mut reply = String::new();
+            while !reply.contains(r#""ref":1"#) {
+                reply = socket.next().await.unwrap().unwrap().to_string();
+            }
+            let expected = match caller {
+                Caller::OtherTenant => Some("forbidden"),
+                _ => expectation(&case, caller).1,
+            };
+            assert_eq!(error_code(&reply), expected, "{caller:?} {field}: {reply}");
         }
     }
 }
