@@ -1,4 +1,5 @@
-//! What is known of proxies and platforms. The facts are in `platforms.json`.
+//! What is known of proxies and platforms. The facts are in `platforms.json`, which the gateway
+//! holds because its pages read them too.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -89,7 +90,7 @@ pub fn all() -> &'static [Platform] {
         platforms: Vec<Platform>,
     }
     static FILE: LazyLock<File> = LazyLock::new(|| {
-        serde_json::from_str(include_str!("../platforms.json")).expect("a test reads this file")
+        serde_json::from_str(longhold_server::PLATFORMS).expect("a test reads this file")
     });
     &FILE.platforms
 }

@@ -52,6 +52,9 @@ pub use settings::Settings;
 #[doc(hidden)]
 pub use settings::parse_duration;
 
+#[doc(hidden)]
+pub const PLATFORMS: &str = include_str!("../assets/pages/shared/platforms.json");
+
 /// For the command, and no part of the promised interface.
 #[doc(hidden)]
 pub mod postgres {
