@@ -1,6 +1,5 @@
-//! The inside of `longhold bench`, which measures a gateway and verifies every delivery.
-//!
-//! Use that command. Nothing here is a public API, and any of it may change in any release.
+#![doc = include_str!("../README.md")]
+#![doc(hidden)]
 
 // All the load comes from one thread, so that it leaves the other cores to the server.
 
@@ -26,12 +25,11 @@ use anyhow::bail;
 use longhold_server::Settings;
 use tokio::task::LocalSet;
 
-#[doc(hidden)]
-pub use crate::{options::Options, report::Report};
+pub use crate::options::Options;
+pub use crate::report::Report;
 
 /// Runs the workloads in turn, and stops at the first that fails. `local` says where the secret
 /// of a gateway at `--url` may be found.
-#[doc(hidden)]
 pub async fn measure(options: Options, local: Option<Settings>) -> anyhow::Result<Report> {
     let workloads = options.workloads();
     let open_files = rlimit::increase_nofile_limit(u64::MAX).ok();

@@ -1,4 +1,6 @@
 #![doc = include_str!("../README.md")]
+#![warn(missing_debug_implementations, unnameable_types)]
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod answer;
 mod client;

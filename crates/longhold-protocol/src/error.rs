@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Text that is not a valid cursor, channel, pattern or tenant. The message says why.
+/// Text that is not a valid cursor, channel, pattern, key or tenant. The message says why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidValue(pub(crate) String);

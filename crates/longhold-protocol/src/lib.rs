@@ -1,4 +1,6 @@
-//! The values that longhold's gateway and clients exchange. Nothing here does I/O.
+#![doc = include_str!("../README.md")]
+#![warn(missing_debug_implementations, unnameable_types)]
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod channel;
 mod claims;

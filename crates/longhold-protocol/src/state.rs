@@ -85,7 +85,7 @@ pub enum JobStatus {
 }
 
 impl JobStatus {
-    /// Letter case makes no difference.
+    /// Reads the `status` field of `value`. Letter case makes no difference.
     pub fn of(value: &RawValue) -> Self {
         #[derive(Deserialize)]
         struct Job {

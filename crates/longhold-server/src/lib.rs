@@ -24,6 +24,9 @@
 //! # }
 //! ```
 
+#![warn(missing_debug_implementations, unnameable_types)]
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
 mod auth;
 mod clock;
 mod disk;
@@ -49,13 +52,15 @@ pub use error::Error;
 pub use gateway::Gateway;
 pub use longhold_protocol as protocol;
 pub use settings::Settings;
+
+// The rest is for the command, and no part of the promised interface.
+
 #[doc(hidden)]
-pub use settings::parse_duration;
+pub use settings::{Bounds, parse_duration};
 
 #[doc(hidden)]
 pub const PLATFORMS: &str = include_str!("../assets/pages/shared/platforms.json");
 
-/// For the command, and no part of the promised interface.
 #[doc(hidden)]
 pub mod postgres {
     pub use crate::store::postgres::{MIGRATIONS, import};

@@ -26,7 +26,7 @@ pub struct Verifier {
     verified: GrantsCache,
 }
 
-pub enum Rejection {
+pub(super) enum Rejection {
     /// No key of ours signed it, but one that we have yet to fetch may have.
     UnknownKey(ApiError),
     /// It is no token of ours.
@@ -62,7 +62,7 @@ impl Verifier {
     }
 
     /// The caller still has to check the time.
-    pub fn grants(&self, token: &[u8]) -> Result<Arc<Grants>, Rejection> {
+    pub(super) fn grants(&self, token: &[u8]) -> Result<Arc<Grants>, Rejection> {
         let hash: [u8; 32] = Sha256::digest(token).into();
         let generation = self.generation.load(Ordering::SeqCst);
         if let Some(known) = self.verified.get(&hash).filter(|it| it.generation == generation) {

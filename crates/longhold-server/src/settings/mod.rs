@@ -60,6 +60,8 @@ impl fmt::Debug for Secret {
 
 /// What a proxy or a plan has to agree with.
 #[doc(hidden)]
+#[derive(Debug)]
+#[non_exhaustive]
 pub struct Bounds {
     pub hold_base: Duration,
     pub hold_max: Duration,
@@ -94,14 +96,28 @@ impl Settings {
         &self.server.prefix
     }
 
-    /// The file in `tls.certificate`.
-    pub fn certificate(&self) -> Option<&Path> {
-        self.tls.certificate.as_deref()
-    }
-
     /// The data folder in `store.data`.
     pub fn data(&self) -> &Path {
         &self.store.data
+    }
+
+    /// Makes parked polls leave descriptors for publishers and the store, given the process's
+    /// open-file limit. Returns how many connections may have polls parked, if that is below
+    /// `limits.waiters`.
+    pub fn fit_open_files(&mut self, open_files: u64) -> Option<usize> {
+        let open_files = usize::try_from(open_files).unwrap_or(usize::MAX);
+        let spare = (open_files / 20).max(128).min(open_files / 2);
+        self.sockets = (open_files - spare).max(1);
+        Some(self.sockets).filter(|sockets| *sockets < self.limits.waiters)
+    }
+}
+
+// For the command, and no part of the promised interface.
+#[doc(hidden)]
+impl Settings {
+    /// The file in `tls.certificate`.
+    pub fn certificate(&self) -> Option<&Path> {
+        self.tls.certificate.as_deref()
     }
 
     /// Whether requests need a token.
@@ -139,17 +155,6 @@ impl Settings {
         self.server.threads.unwrap_or_else(|| (cores() - 1).max(1))
     }
 
-    /// Makes parked polls leave descriptors for publishers and the store. Returns how many
-    /// connections may have polls parked, if that is below `limits.waiters`.
-    pub fn fit_open_files(&mut self, open_files: u64) -> Option<usize> {
-        let open_files = usize::try_from(open_files).unwrap_or(usize::MAX);
-        let spare = (open_files / 20).max(128).min(open_files / 2);
-        self.sockets = (open_files - spare).max(1);
-        Some(self.sockets).filter(|sockets| *sockets < self.limits.waiters)
-    }
-
-    /// For the command, and no part of the promised interface.
-    #[doc(hidden)]
     pub fn bounds(&self) -> Bounds {
         Bounds {
             hold_base: self.hold.base,
