@@ -2,6 +2,7 @@
 
 mod backup;
 mod bench;
+mod completions;
 mod demo;
 mod doctor;
 mod options;
@@ -18,7 +19,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -52,6 +53,8 @@ enum Command {
     Plan(plan::Args),
     /// Measure this machine or a deployment, verifying every delivery
     Bench(Box<bench::Args>),
+    /// Print a script with which a shell completes these commands
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::ProxyConfig(args) => proxy_config::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Bench(args) => bench::run(*args),
+        Command::Completions(args) => completions::run(args, Command::command()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));
