@@ -6,6 +6,7 @@ mod admin;
 mod cluster;
 mod commands;
 mod demo;
+mod deploy;
 mod doctor;
 mod durability;
 mod limits;

@@ -5,7 +5,7 @@ mod cuts;
 mod findings;
 mod generated;
 mod plan;
-mod proxies;
+pub mod proxies;
 
 use std::thread;
 
