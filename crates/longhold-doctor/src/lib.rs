@@ -2,7 +2,6 @@
 #![doc(hidden)]
 
 pub mod doctor;
-mod gateway;
 mod number;
 pub mod plan;
 mod platform;

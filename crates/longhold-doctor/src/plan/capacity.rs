@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use indicatif::DecimalBytes;
+use longhold_server::Settings;
 use serde::Serialize;
 
 use super::costs;
-use crate::gateway::Gateway;
 use crate::number::{parse_count, parse_rate};
 use crate::terminal::{Page, Severity, grouped};
 use crate::time::{self, show};
@@ -87,7 +87,7 @@ struct Habit {
 
 impl Capacity {
     /// `None` without a number of clients.
-    pub fn new(load: &Load, hold: Duration, gateway: &Gateway) -> Option<Self> {
+    pub fn new(load: &Load, hold: Duration, settings: &Settings) -> Option<Self> {
         let clients = load.clients?;
         let polls = polls_per_second(load.event_rate, hold);
         let long_polling = Habit {
@@ -99,7 +99,9 @@ impl Capacity {
         };
         let streaming = Habit {
             requests_per_second: 0.0,
-            writes_per_second: load.event_rate.max(1.0 / gateway.stream_heartbeat.as_secs_f64()),
+            writes_per_second: load
+                .event_rate
+                .max(1.0 / settings.bounds().stream_heartbeat.as_secs_f64()),
             extra_bytes: costs::STREAM_BYTES.saturating_sub(costs::POLL_BYTES),
             ..long_polling
         };
@@ -111,7 +113,7 @@ impl Capacity {
             extra_bytes: 0,
             added_delay: load.interval / 2,
         };
-        let cost = |habit| Cost::new(&habit, clients, load, gateway);
+        let cost = |habit| Cost::new(&habit, clients, load, settings);
         let mut capacity = Self {
             clients,
             hold_ms: time::millis(hold),
@@ -151,7 +153,7 @@ impl Capacity {
 }
 
 impl Cost {
-    fn new(habit: &Habit, clients: u64, load: &Load, gateway: &Gateway) -> Self {
+    fn new(habit: &Habit, clients: u64, load: &Load, settings: &Settings) -> Self {
         let requests = clients as f64 * habit.requests_per_second;
         let parked = if habit.is_parked { clients } else { 0 };
         let open =
@@ -162,6 +164,7 @@ impl Cost {
             Connection::Http2 => (costs::HTTP2_SHARED_POLL_BYTES, open.div_ceil(100)),
             Connection::Http2Tls => (costs::HTTP2_TLS_POLL_BYTES, open),
         };
+        let gateway = settings.bounds();
         let unpressed = (gateway.waiters as f64 * gateway.shorten_above) as u64;
         let seats = unpressed.min(gateway.waiters_per_tenant).max(1);
         let busy_cores = clients as f64 * habit.writes_per_second * costs::REQUEST_CPU_SECONDS;

@@ -12,7 +12,6 @@ use std::time::Duration;
 use longhold_server::Settings;
 use serde::Serialize;
 
-use crate::gateway::Gateway;
 use crate::terminal::Page;
 use crate::time;
 use capacity::{Capacity, Load};
@@ -51,14 +50,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(options: &Options, settings: &Settings) -> anyhow::Result<Self> {
-        let gateway = Gateway::of(settings);
+        let gateway = settings.bounds();
         let layers = Layer::parse_all(&options.via)?;
         let timeouts = (!layers.is_empty() || options.client_timeout.is_some()).then(|| {
             let hold = options.hold.unwrap_or(gateway.hold_max);
-            Stack::new(layers, hold, options.client_timeout, &gateway)
+            Stack::new(layers, hold, options.client_timeout, settings)
         });
         let hold = options.hold.unwrap_or(gateway.hold_base);
-        let capacity = Capacity::new(&options.load, hold, &gateway);
+        let capacity = Capacity::new(&options.load, hold, settings);
         anyhow::ensure!(
             timeouts.is_some() || capacity.is_some(),
             "there is nothing to plan; name your layers with --via alb,cloudflare, or count your \

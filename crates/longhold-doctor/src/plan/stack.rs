@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use console::style;
+use longhold_server::Settings;
 use serde::Serialize;
 
 use super::layer::Layer;
-use crate::gateway::Gateway;
 use crate::platform::{self, Fix, Timer};
 use crate::terminal::{Page, Severity};
 use crate::time::{self, millis, show};
@@ -48,7 +48,7 @@ impl Stack {
         mut layers: Vec<Layer>,
         hold: Duration,
         client_timeout: Option<Duration>,
-        gateway: &Gateway,
+        settings: &Settings,
     ) -> Self {
         layers.push(Layer {
             name: "The client".into(),
@@ -64,7 +64,7 @@ impl Stack {
         let mut findings = vec![verdict(first, limit, hold)];
         findings.extend(disorder(&layers));
         findings.extend(layers.iter().flat_map(|layer| cautions(layer, hold)));
-        findings.extend(pool_race(&layers[0], gateway));
+        findings.extend(pool_race(&layers[0], settings));
         findings[1..].sort_by_key(|remark| remark.severity);
 
         Self {
@@ -73,7 +73,7 @@ impl Stack {
             recommended_hold_ms: millis(safe),
             fires_first: first.name.clone(),
             findings,
-            fixes: if safe < hold { fixes(&layers, hold, safe, gateway) } else { Vec::new() },
+            fixes: if safe < hold { fixes(&layers, hold, safe, settings) } else { Vec::new() },
             layers: layers.into_iter().map(Row::new).collect(),
         }
     }
@@ -157,7 +157,7 @@ fn verdict(first: &Layer, limit: Duration, hold: Duration) -> Remark {
 }
 
 /// A shorter hold and, if every layer that is too tight can be changed, those changes.
-fn fixes(layers: &[Layer], hold: Duration, safe: Duration, gateway: &Gateway) -> Vec<Fix> {
+fn fixes(layers: &[Layer], hold: Duration, safe: Duration, settings: &Settings) -> Vec<Fix> {
     let is_tight = |layer: &&Layer| layer.limit.is_some_and(|it| time::safe_hold(it) < hold);
     let longer = |layer: &Layer| match layer.platform {
         Some(platform) => platform.longer_timeout(hold, layer.timer),
@@ -167,7 +167,7 @@ fn fixes(layers: &[Layer], hold: Duration, safe: Duration, gateway: &Gateway) ->
         }
     };
     let longer: Option<Vec<_>> = layers.iter().filter(is_tight).map(longer).collect();
-    let mut fixes = vec![Fix::shorter_holds(safe, gateway.hold_base)];
+    let mut fixes = vec![Fix::shorter_holds(safe, settings.bounds().hold_base)];
     for (number, fix) in longer.into_iter().flatten().enumerate() {
         let lead = if number == 0 { "Or, to keep the hold, in" } else { "And in" };
         fixes.push(Fix { place: fix.place.replacen("In", lead, 1), ..fix });
@@ -221,7 +221,8 @@ fn cautions(layer: &Layer, hold: Duration) -> Vec<Remark> {
 }
 
 /// Between requests the order is the reverse: the gateway must be the more patient.
-fn pool_race(nearest: &Layer, gateway: &Gateway) -> Option<Remark> {
+fn pool_race(nearest: &Layer, settings: &Settings) -> Option<Remark> {
+    let gateway = settings.bounds();
     let pool = nearest.platform?.pool(nearest.limit).filter(|it| *it >= gateway.idle_timeout)?;
     let text = format!(
         "{} keeps idle connections for {}, and the gateway for {}, which causes stray 502s. Set \

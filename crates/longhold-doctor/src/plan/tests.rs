@@ -62,7 +62,7 @@ fn the_recommended_settings_are_accepted_by_the_gateway() {
             settings.set(&format!("hold.{key}"), value.trim_matches('"')).unwrap();
         }
         settings.check().unwrap();
-        assert_eq!(Gateway::of(&settings).hold_max.as_millis(), 2500);
+        assert_eq!(settings.bounds().hold_max.as_millis(), 2500);
     }
 }
 

@@ -8,7 +8,6 @@ use anyhow::ensure;
 use longhold_server::Settings;
 use minijinja::{Environment, UndefinedBehavior, context};
 
-use crate::gateway::Gateway;
 use crate::number::parse_count;
 use crate::plan::PORTS_PER_ADDRESS;
 use crate::time;
@@ -72,10 +71,10 @@ impl Proxy {
 }
 
 pub fn generate(options: &Options, settings: &Settings) -> anyhow::Result<String> {
-    let gateway = Gateway::of(settings);
+    let gateway = settings.bounds();
     let timeout = time::timeout_for(gateway.hold_max.max(gateway.stream_heartbeat));
-    let upstreams = upstreams(options, &gateway)?;
-    check(options, &gateway, timeout)?;
+    let upstreams = upstreams(options, settings)?;
+    check(options, settings, timeout)?;
 
     let has_tls = options.certificate.is_some() || options.proxy == Proxy::Alb;
     let listen = options.listen.clone().unwrap_or(Address::any(if has_tls { 443 } else { 80 }));
@@ -89,7 +88,7 @@ pub fn generate(options: &Options, settings: &Settings) -> anyhow::Result<String
         server_name => options.server_name,
         certificate => options.certificate,
         key => options.key.as_ref().or(options.certificate.as_ref()),
-        prefix => gateway.prefix,
+        prefix => settings.prefix(),
         hold_max => time::show(gateway.hold_max),
         idle_timeout => time::show(gateway.idle_timeout),
         pool => (gateway.idle_timeout.as_secs() / 2).min(POOL_SECONDS_MAX),
@@ -106,7 +105,7 @@ pub fn generate(options: &Options, settings: &Settings) -> anyhow::Result<String
     Ok(format!("{}\n", text.trim_end()))
 }
 
-fn upstreams(options: &Options, gateway: &Gateway) -> anyhow::Result<Vec<Address>> {
+fn upstreams(options: &Options, settings: &Settings) -> anyhow::Result<Vec<Address>> {
     let mut upstreams = Vec::new();
     for upstream in &options.upstream {
         if !upstreams.contains(upstream) {
@@ -114,7 +113,7 @@ fn upstreams(options: &Options, gateway: &Gateway) -> anyhow::Result<Vec<Address
         }
     }
     if upstreams.is_empty() {
-        let own = Address::reaching(gateway.listen);
+        let own = Address::reaching(settings.listen());
         ensure!(own.port != 0, "server.listen has no fixed port; name the gateway with --upstream");
         upstreams.push(own);
     }
@@ -122,14 +121,14 @@ fn upstreams(options: &Options, gateway: &Gateway) -> anyhow::Result<Vec<Address
 }
 
 /// Refuses what would make a configuration that does not work.
-fn check(options: &Options, gateway: &Gateway, timeout: u64) -> anyhow::Result<()> {
+fn check(options: &Options, settings: &Settings, timeout: u64) -> anyhow::Result<()> {
     ensure!(
-        !gateway.has_tls,
+        settings.certificate().is_none(),
         "these configurations speak plain HTTP to the gateway, which has tls.certificate set; \
          unset that, and give the certificate to the proxy with --certificate"
     );
     ensure!(
-        gateway.idle_timeout.as_secs() >= 2,
+        settings.bounds().idle_timeout.as_secs() >= 2,
         "server.idle_timeout is too short for a proxy to reuse connections safely; raise it"
     );
     match (options.proxy, &options.certificate, &options.key) {
@@ -138,13 +137,13 @@ fn check(options: &Options, gateway: &Gateway, timeout: u64) -> anyhow::Result<(
             "HAProxy looks for the key in the certificate's file, or in {certificate}.key; put it \
              in either, and leave out --key"
         ),
-        (Proxy::Alb, ..) => check_alb(options, gateway, timeout)?,
+        (Proxy::Alb, ..) => check_alb(options, settings, timeout)?,
         _ => {}
     }
     Ok(())
 }
 
-fn check_alb(options: &Options, gateway: &Gateway, timeout: u64) -> anyhow::Result<()> {
+fn check_alb(options: &Options, settings: &Settings, timeout: u64) -> anyhow::Result<()> {
     ensure!(
         options.certificate.is_none(),
         "an ALB takes its certificate from the Terraform variable certificate_arn; leave out \
@@ -160,7 +159,7 @@ fn check_alb(options: &Options, gateway: &Gateway, timeout: u64) -> anyhow::Resu
         "an ALB chooses its own addresses; give --listen a port alone"
     );
     ensure!(
-        timeout < gateway.idle_timeout.as_secs(),
+        timeout < settings.bounds().idle_timeout.as_secs(),
         "an ALB keeps idle connections for as long as it waits for a reply, {timeout} s, and the \
          gateway has to outlast that; raise server.idle_timeout"
     );
