@@ -1,8 +1,9 @@
-//! Time and chance, behind a seam so that tests can supply their own.
+//! Time, chance and the network, behind a seam so that tests can supply their own.
 
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
+use reqwest::{RequestBuilder, Response};
 use tokio::time::Instant;
 
 /// No part of the promised interface.
@@ -15,6 +16,10 @@ pub trait Environment: Send + Sync {
     fn sleep(&self, time: Duration) -> BoxFuture<'static, ()>;
     /// Uniform in `0.0..1.0`.
     fn roll(&self) -> f64;
+    /// Dropping the future closes the connection.
+    fn send(&self, request: RequestBuilder) -> BoxFuture<'static, reqwest::Result<Response>> {
+        Box::pin(request.send())
+    }
 }
 
 impl dyn Environment {

@@ -116,7 +116,7 @@ impl Client {
         request: RequestBuilder,
         deadline: &Deadline,
     ) -> reqwest::Result<Answer> {
-        let mut response = request.send().await?;
+        let mut response = self.environment.send(request).await?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         let mut body = Vec::new();
         while body.len() < REPLY_BYTES_MAX

@@ -65,7 +65,19 @@ impl Engine {
         probe: Probe,
     ) -> Result<Self, Error> {
         let for_auth = (settings.clone(), clock.clone());
-        let auth = Arc::new(blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?);
+        let auth = blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?;
+        Self::assemble(store, auth, settings, clock, probe).await
+    }
+
+    /// Starts no thread, so that a simulation can run it.
+    pub async fn assemble(
+        store: Arc<dyn Store>,
+        auth: Auth,
+        settings: Settings,
+        clock: Clock,
+        probe: Probe,
+    ) -> Result<Self, Error> {
+        let auth = Arc::new(auth);
         auth.revocations.restore(&store.revocations().await.map_err(cannot_open)?);
         let telemetry = Telemetry::start(&settings, probe);
         let (metrics, enforcer) = (Arc::clone(&telemetry.metrics), Arc::clone(&auth));

@@ -39,6 +39,8 @@ mod intake;
 mod log;
 mod policy;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod store;
 mod sync;

@@ -29,6 +29,8 @@ mod tls;
 mod watchdog;
 
 pub use connection::Server;
+#[cfg(test)]
+pub use connection::serve as serve_connection;
 pub use listener::serve;
 pub use router::mountable as router;
 pub use tls::Tls;

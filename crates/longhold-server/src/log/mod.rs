@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use longhold_protocol::{After, ApiError, Cursor, ErrorCode};
+#[cfg(not(test))]
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -34,6 +35,8 @@ use crate::store::{
 };
 use crate::sync::Merger;
 use crate::telemetry::{Complaints, Metrics, Shed};
+#[cfg(test)]
+use crate::testing::interleaving::Mutex;
 
 /// What a job takes of `limits.queue_bytes` besides its events.
 const JOB_BYTES: u64 = 256;
@@ -95,8 +98,20 @@ impl Log {
         store: Arc<dyn Store>,
         settings: &Settings,
         clock: Clock,
-        (metrics, enforce): (Arc<Metrics>, Enforce),
+        observers: (Arc<Metrics>, Enforce),
     ) -> Result<Self, StoreError> {
+        let (log, writer) = Self::with_writer(store, settings, clock, observers).await?;
+        tokio::spawn(writer);
+        Ok(log)
+    }
+
+    /// The log, and its writer for the caller to run.
+    async fn with_writer(
+        store: Arc<dyn Store>,
+        settings: &Settings,
+        clock: Clock,
+        (metrics, enforce): (Arc<Metrics>, Enforce),
+    ) -> Result<(Self, impl Future<Output = ()> + use<>), StoreError> {
         let limits = &settings.limits;
         let view = store.view(0, limits.tail_bytes).await?;
         enforce(&view.revocations);
@@ -113,14 +128,15 @@ impl Log {
             complaints: Complaints::default(),
         });
         let (jobs, queue) = mpsc::unbounded_channel();
-        tokio::spawn(Writer::new(Arc::clone(&shared), settings, clock).run(queue));
-        Ok(Self {
+        let writer = Writer::new(Arc::clone(&shared), settings, clock).run(queue);
+        let log = Self {
             shared,
             store_reads: Merger::default(),
             jobs,
             queue_room: Arc::new(Semaphore::new(limits.queue_bytes)),
             queue_bytes: limits.queue_bytes,
-        })
+        };
+        Ok((log, writer))
     }
 
     /// Returns once the events are durable and visible to readers.

@@ -3,13 +3,17 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
-use foldhash::quality::RandomState;
+// Waiters are woken in the order of their hashes, which a simulation has to repeat.
+#[cfg(test)]
+use foldhash::quality::FixedState as Hashing;
+#[cfg(not(test))]
+use foldhash::quality::RandomState as Hashing;
 use longhold_protocol::{Pattern, Tenant};
 
 use super::Record;
 use crate::state::Name;
 
-static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+static HASHER: LazyLock<Hashing> = LazyLock::new(Hashing::default);
 
 /// Patterns, sorted and without overlap, so that a lookup is one binary search.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,7 @@
 //! What the tests of every module share.
 
 mod faulty;
+pub mod interleaving;
 mod keys;
 
 use std::sync::Arc;

@@ -1,3 +1,4 @@
+mod interleavings;
 mod model;
 mod reading;
 mod writing;

@@ -23,6 +23,8 @@ const KEYS_MAX: usize = 1_000_000;
 pub struct MemoryStore(Mutex<Contents>);
 
 struct Contents {
+    /// Of the events still to come.
+    tag: u64,
     history: History,
     events: Ring,
     state: state::State,
@@ -45,8 +47,13 @@ struct Receipt {
 
 impl MemoryStore {
     pub fn new() -> Result<Self, StoreError> {
-        Ok(Self(Mutex::new(Contents {
-            history: History::empty(random_tag()?),
+        random_tag().map(Self::tagged)
+    }
+
+    pub fn tagged(tag: u64) -> Self {
+        Self(Mutex::new(Contents {
+            tag,
+            history: History::empty(tag),
             events: Ring::after(0),
             state: state::State::default(),
             ledger: VecDeque::new(),
@@ -54,7 +61,13 @@ impl MemoryStore {
             keys: HashMap::new(),
             key_order: VecDeque::new(),
             revoked_ms: HashMap::new(),
-        })))
+        }))
+    }
+
+    /// As a durable store does each time that it is opened.
+    #[cfg(test)]
+    pub fn begin_epoch(&self, tag: u64) {
+        self.0.lock().tag = tag;
     }
 }
 
@@ -71,7 +84,7 @@ impl Contents {
     }
 
     fn next_id(&self) -> Cursor {
-        Cursor::from_parts(self.history.head + 1, self.history.head_cursor().epoch())
+        Cursor::from_parts(self.history.head + 1, self.tag)
     }
 
     fn push(&mut self, tenant: &Tenant, event: &NewEvent, now_ms: u64) -> Arc<Record> {

@@ -1,0 +1,100 @@
+//! The gateways: each a real engine behind the real HTTP code, with a clock of its own.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::io::DuplexStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::disk::Disk;
+use super::link::Link;
+use super::plan::Plan;
+use super::story::Story;
+use crate::auth::Auth;
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::http::{Server, serve_connection};
+use crate::telemetry::{Probe, Usage};
+
+/// A machine, on which a gateway may be running.
+pub struct Host {
+    pub clock: Clock,
+    skew_ms: Arc<AtomicI64>,
+    process: Mutex<Option<Process>>,
+}
+
+struct Process {
+    server: Arc<Server>,
+    link: Arc<Link>,
+    connections: JoinSet<()>,
+}
+
+/// Its writer may go on for a moment, but reaches the disk no more.
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.link.condition.lock().is_dead = true;
+    }
+}
+
+impl Host {
+    pub fn new(story: Arc<Story>) -> Self {
+        let skew_ms = Arc::new(AtomicI64::new(0));
+        let skew = Arc::clone(&skew_ms);
+        let now_ms = move || story.now_ms().saturating_add_signed(skew.load(Ordering::Relaxed));
+        Self { clock: Clock::new(now_ms), skew_ms, process: Mutex::default() }
+    }
+
+    pub fn set_skew_ms(&self, ms: i64) {
+        self.skew_ms.store(ms, Ordering::Relaxed);
+    }
+
+    pub fn link(&self) -> Option<Arc<Link>> {
+        self.process.lock().as_ref().map(|process| Arc::clone(&process.link))
+    }
+
+    /// It stays down if the store fails meanwhile.
+    pub async fn start(&self, plan: &Plan, story: &Arc<Story>, disk: &Arc<Disk>) {
+        disk.begin_epoch();
+        let link = Arc::new(Link::new(Arc::clone(story), Arc::clone(disk), plan.is_shared));
+        let (settings, clock) = (plan.settings(), self.clock.clone());
+        let auth = Auth::open(&settings, clock.clone()).unwrap();
+        let probe = Probe::new(Usage::default);
+        if let Ok(engine) = Engine::assemble(link.clone(), auth, settings, clock, probe).await {
+            let (server, _) = Server::public(Arc::new(engine));
+            *self.process.lock() = Some(Process { server, link, connections: JoinSet::new() });
+            story.count("gateway start");
+        }
+    }
+
+    pub fn crash(&self) {
+        *self.process.lock() = None;
+    }
+
+    /// Stops as on SIGTERM.
+    pub async fn drain(&self) {
+        let Some(server) = self.process.lock().as_ref().map(|it| Arc::clone(&it.server)) else {
+            return;
+        };
+        let Engine { settings, log, .. } = &*server.engine;
+        server.engine.drain();
+        sleep(settings.drain.linger).await;
+        let mut process = self.process.lock().take().expect("one thing is done to it at a time");
+        server.close();
+        let all_closed = async { while process.connections.join_next().await.is_some() {} };
+        if timeout(settings.drain.timeout, all_closed).await.is_ok() {
+            log.close().await;
+        }
+    }
+
+    pub fn connect(&self) -> Option<(DuplexStream, Arc<Link>)> {
+        let mut process = self.process.lock();
+        let Process { server, link, connections } = process.as_mut()?;
+        while connections.try_join_next().is_some() {}
+        let (ours, theirs) = tokio::io::duplex(64 << 10);
+        connections.spawn(serve_connection(Arc::clone(server), theirs, Ipv4Addr::LOCALHOST.into()));
+        Some((ours, Arc::clone(link)))
+    }
+}

@@ -1,0 +1,194 @@
+//! One gateway's way to the disk, which is slow, fails, and lies about having failed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::disk::Disk;
+use super::story::{Story, lag, up_to_ms};
+use crate::state::Name;
+use crate::store::{
+    Change, Commit, ListQuery, Listing, Lookup, Query, ReadError, Retention, Revocation, Scan,
+    Store, StoreError, View,
+};
+
+/// How often a shared store looks for changes that it was not told of.
+const TICK: Duration = Duration::from_millis(500);
+/// Longer than a gateway waits for its store.
+const HANG: Duration = Duration::from_secs(21);
+const SYNC_MS_MAX: u64 = 20;
+
+pub struct Link {
+    story: Arc<Story>,
+    disk: Arc<Disk>,
+    is_shared: bool,
+    pub condition: Mutex<Condition>,
+}
+
+pub struct Condition {
+    /// The gateway's process has ended.
+    pub is_dead: bool,
+    pub away_until: Instant,
+    pub full_until: Instant,
+    /// The end of the last call that was made slow.
+    pub stalled_until: Instant,
+    seen_revision: u64,
+}
+
+impl Link {
+    pub fn new(story: Arc<Story>, disk: Arc<Disk>, is_shared: bool) -> Self {
+        let now = Instant::now();
+        let condition = Mutex::new(Condition {
+            is_dead: false,
+            away_until: now,
+            full_until: now,
+            stalled_until: now,
+            seen_revision: 0,
+        });
+        Self { story, disk, is_shared, condition }
+    }
+
+    fn is_away(&self) -> bool {
+        let condition = self.condition.lock();
+        condition.is_dead || Instant::now() < condition.away_until
+    }
+
+    fn has_missed_something(&self) -> bool {
+        self.condition.lock().seen_revision != self.disk.revision()
+    }
+
+    /// One leg of a call's trip.
+    async fn travel(&self, most_ms: u64) -> Result<(), StoreError> {
+        let stall = if self.story.strikes("hung store", 0.0003) {
+            Some(HANG)
+        } else {
+            self.story.strikes("slow store", 0.01).then(|| up_to_ms(1500))
+        };
+        if let Some(stall) = stall {
+            let until = self.condition.lock().stalled_until.max(Instant::now() + stall);
+            self.condition.lock().stalled_until = until;
+            sleep(stall).await;
+        }
+        lag(most_ms).await;
+        match self.is_away() {
+            true if self.is_shared => Err(StoreError::Away("simulated".into())),
+            true => Err(failure()),
+            false => Ok(()),
+        }
+    }
+
+    /// The answer may be out of date by the time that it arrives.
+    async fn ask<T, E: From<StoreError>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.travel(2).await?;
+        if self.story.strikes("failed read", 0.01) {
+            return Err(failure().into());
+        }
+        let answer = call.await;
+        self.travel(2).await?;
+        answer
+    }
+}
+
+fn failure() -> StoreError {
+    StoreError::Failed("simulated".into())
+}
+
+#[async_trait]
+impl Store for Link {
+    async fn append(&self, group: Vec<Change>, now_ms: u64) -> Result<Commit, StoreError> {
+        self.travel(SYNC_MS_MAX).await?;
+        if Instant::now() < self.condition.lock().full_until {
+            return Err(StoreError::Full);
+        }
+        if self.story.strikes("failed commit", 0.04) {
+            return Err(failure());
+        }
+        if self.is_shared && self.story.strikes("late commit", 0.02) {
+            let disk = Arc::clone(&self.disk);
+            tokio::spawn(async move {
+                sleep(up_to_ms(2000)).await;
+                disk.append(group, now_ms);
+            });
+            return Err(failure());
+        }
+        let has_company = self.is_shared && self.has_missed_something();
+        let (commit, revision) = (self.disk.append(group, now_ms), self.disk.revision());
+        if self.travel(SYNC_MS_MAX).await.is_err() || self.story.strikes("ambiguous commit", 0.04) {
+            return Err(failure());
+        }
+        if !has_company {
+            self.condition.lock().seen_revision = revision;
+        }
+        Ok(Commit { has_company, ..commit })
+    }
+
+    async fn view(&self, after: u64, bytes: usize) -> Result<View, StoreError> {
+        let look = async {
+            let view = self.disk.store().view(after, bytes).await;
+            view.map(|view| (view, self.disk.revision()))
+        };
+        let (view, revision) = self.ask(look).await?;
+        self.condition.lock().seen_revision = revision;
+        Ok(view)
+    }
+
+    async fn read(&self, query: Query) -> Result<Scan, ReadError> {
+        self.ask(async { self.disk.store().read(query).await }).await
+    }
+
+    async fn look_up(&self, name: Name) -> Result<Lookup, StoreError> {
+        self.ask(async { self.disk.store().look_up(name).await }).await
+    }
+
+    async fn list(&self, query: ListQuery) -> Result<Listing, ReadError> {
+        self.ask(async { self.disk.store().list(query).await }).await
+    }
+
+    async fn due(&self, now_ms: u64) -> Result<Vec<Name>, StoreError> {
+        self.disk.store().due(now_ms).await
+    }
+
+    async fn trim(&self, retention: Retention) -> Result<bool, StoreError> {
+        self.ask(async { Ok(self.disk.trim(retention)) }).await
+    }
+
+    async fn revoke(&self, revocation: Revocation, cutoff_ms: u64) -> Result<(), StoreError> {
+        self.ask(async { self.disk.store().revoke(revocation, cutoff_ms).await }).await
+    }
+
+    async fn revocations(&self) -> Result<Vec<Revocation>, StoreError> {
+        self.ask(async { self.disk.store().revocations().await }).await
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    async fn news(&self) {
+        if !self.is_shared {
+            return std::future::pending().await;
+        }
+        loop {
+            let is_notified = timeout(TICK, self.disk.changed.notified()).await.is_ok();
+            if is_notified && self.story.strikes("dropped wakeup", 0.2) {
+                continue;
+            }
+            let is_due = self.is_away() || self.has_missed_something();
+            if is_due || self.story.strikes("repeated wakeup", 0.1) {
+                return;
+            }
+        }
+    }
+
+    async fn settle(&self) -> Result<bool, StoreError> {
+        self.ask(async { Ok(!self.is_shared || self.has_missed_something()) }).await
+    }
+
+    async fn close(&self) {}
+}

@@ -1,0 +1,51 @@
+//! What differs between runs from the start: the shape of the deployment, and its settings.
+
+use super::story::pick;
+use crate::Settings;
+use crate::testing::settings;
+
+pub const SECRET: &str = "0123456789abcdef0123456789abcdef";
+/// The tenants use the same names for their channels.
+pub const TENANTS: [&str; 2] = ["acme", "zeta"];
+pub const CHANNELS: [&str; 3] = ["a", "ab", "b"];
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Whether the store behaves as PostgreSQL does, or as SQLite.
+    pub is_shared: bool,
+    pub gateways: usize,
+    /// There are too few seats for all who would wait.
+    pub is_crowded: bool,
+    changes: Vec<(&'static str, &'static str)>,
+}
+
+impl Plan {
+    pub fn draw() -> Self {
+        let (is_shared, is_crowded) = (fastrand::bool(), fastrand::u8(..8) == 0);
+        // Small limits, so that a hundred events reach every one of them.
+        let changes = vec![
+            ("retention.age", pick(["1s", "5s", "1h", "24h"])),
+            ("retention.bytes", pick(["1KiB", "2KiB", "1MiB"])),
+            ("limits.tail_bytes", pick(["0", "1KiB", "4KiB", "1MiB"])),
+            ("limits.reply_bytes", pick(["1", "400", "1MiB"])),
+            ("limits.queue_bytes", pick(["1KiB", "1MiB"])),
+            ("limits.publish_rate", pick(["5", "1000", "1000"])),
+            ("limits.waiters", if is_crowded { "2" } else { "1000" }),
+            ("breaker.errors", pick(["2", "100"])),
+        ];
+        let gateways = if is_shared { pick([2, 3]) } else { 1 };
+        Self { is_shared, gateways, is_crowded, changes }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let always = [
+            ("store.kind", "memory"),
+            ("auth.secret", SECRET),
+            ("breaker.open", "2s"),
+            ("pressure.retry_min", "1s"),
+            ("pressure.retry_max", "2s"),
+            ("drain.delay_max", "2s"),
+        ];
+        settings(&[&always[..], &self.changes].concat())
+    }
+}
