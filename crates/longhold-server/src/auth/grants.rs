@@ -13,7 +13,7 @@ pub struct Grants {
     pub tenant: Tenant,
     pub user: Option<Arc<str>>,
     pub lifetime: Lifetime,
-    pub(super) user_mark: Option<Mark>,
+    pub user_mark: Option<Mark>,
     pub(super) token_mark: Option<Mark>,
     /// The application vouched for them, perhaps by a cookie.
     pub(super) is_from_callback: bool,

@@ -10,10 +10,10 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::call::Route;
 use super::reply::{Deadline, Reply};
 use super::request::Request;
-use crate::auth::Grants;
+use crate::auth::{Grants, Mark};
 use crate::clock::millis;
 use crate::engine::{Engine, draining};
-use crate::hub::{Guest, Seat, SharedSocket};
+use crate::hub::{Guest, Seat, SharedSocket, UserId};
 use crate::policy::{self, pressure, retry};
 use crate::telemetry::findings::Sample;
 use crate::telemetry::{Ending, Trace};
@@ -83,8 +83,8 @@ impl Guest for Terms {
         &self.grants.tenant
     }
 
-    fn user(&self) -> Option<&Arc<str>> {
-        self.grants.user.as_ref()
+    fn user(&self) -> Option<UserId> {
+        self.grants.user_mark.map(Mark::bytes)
     }
 
     fn socket(&self) -> Option<&SharedSocket> {

@@ -12,7 +12,7 @@ use longhold_protocol::{Cursor, Pattern, Tenant};
 use slab::Slab;
 use tokio::time::Instant;
 
-pub use seats::{Guest, Seat, Seats, SharedSocket};
+pub use seats::{Guest, Seat, Seats, SharedSocket, UserId};
 use subscriptions::{Link, Subscriptions};
 
 use crate::store::{ChannelKey, Interest};

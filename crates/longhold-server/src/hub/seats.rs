@@ -16,6 +16,9 @@ use crate::policy::{pressure, retry};
 use crate::settings::{Limits, Pressure};
 use crate::telemetry::{Metrics, Shed};
 
+/// Tells apart the users of all tenants.
+pub type UserId = [u8; 16];
+
 pub struct Seats {
     counts: Mutex<Counts>,
     limits: Limits,
@@ -30,7 +33,7 @@ struct Counts {
     /// Connections with a poll parked on them.
     sockets: usize,
     by_tenant: HashMap<Tenant, usize>,
-    by_user: HashMap<(Tenant, Arc<str>), usize>,
+    by_user: HashMap<UserId, usize>,
 }
 
 /// Counts the polls parked on an HTTP/2 connection, which need only one descriptor in all.
@@ -40,7 +43,7 @@ pub struct SharedSocket(AtomicUsize);
 /// Whoever wants a seat.
 pub trait Guest {
     fn tenant(&self) -> &Tenant;
-    fn user(&self) -> Option<&Arc<str>>;
+    fn user(&self) -> Option<UserId>;
     /// `None` for a connection that carries one request at a time.
     fn socket(&self) -> Option<&SharedSocket>;
 }
@@ -65,9 +68,8 @@ impl Seats {
     pub fn take<'a, G: Guest>(&'a self, guest: &'a G) -> Result<Seat<'a, G>, ApiError> {
         let (tenant, limits) = (guest.tenant(), &self.limits);
         let when_full = self.pressure.retry_min..self.pressure.retry_max;
-        let user_key = guest.user().map(|user| (tenant.clone(), Arc::clone(user)));
         let counts = &mut *self.counts.lock();
-        let of_user = user_key.as_ref().and_then(|key| counts.by_user.get(key));
+        let of_user = guest.user().and_then(|user| counts.by_user.get(&user));
         if of_user >= Some(&limits.waiters_per_user) {
             self.metrics.shed(Shed::UserWaiters);
             return Err(too_many("user", limits.waiters_per_user, retry::SOON));
@@ -87,8 +89,8 @@ impl Seats {
             counts.sockets += 1;
         }
         *counts.by_tenant.entry(tenant.clone()).or_default() += 1;
-        if let Some(key) = user_key {
-            *counts.by_user.entry(key).or_default() += 1;
+        if let Some(user) = guest.user() {
+            *counts.by_user.entry(user).or_default() += 1;
         }
         Ok(Seat { seats: self, guest })
     }
@@ -120,7 +122,7 @@ impl<G: Guest> Drop for Seat<'_, G> {
         }
         count_down(&mut counts.by_tenant, guest.tenant().clone());
         if let Some(user) = guest.user() {
-            count_down(&mut counts.by_user, (guest.tenant().clone(), Arc::clone(user)));
+            count_down(&mut counts.by_user, user);
         }
     }
 }

@@ -24,7 +24,8 @@ impl ChannelSet {
         // A prefix sorts just ahead of all that it covers.
         patterns.sort_by(|a, b| (a.stem(), !a.is_prefix()).cmp(&(b.stem(), !b.is_prefix())));
         patterns.dedup_by(|later, kept| kept.covers(later));
-        Self(patterns.into())
+        // Most tokens may publish nothing, and the default takes no memory.
+        Self(if patterns.is_empty() { Arc::default() } else { patterns.into() })
     }
 
     pub fn patterns(&self) -> &[Pattern] {
