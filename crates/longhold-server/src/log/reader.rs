@@ -96,13 +96,13 @@ impl<'a> Reader<'a> {
     }
 
     async fn read_further(&mut self, mut step: Step, limit: PageLimit) -> Result<Page, ApiError> {
-        if matches!(step, Step::Expired(ExpiryReason::UnknownLog)) {
-            // The cursor may be fresh from another gateway on the same store.
-            self.log.refresh().await?;
-            step = self.read_tail(limit);
-        }
         let mut work = 0;
         loop {
+            if matches!(step, Step::Expired(ExpiryReason::UnknownLog)) {
+                // The cursor may be fresh from another gateway, or from the store's trim point.
+                self.log.refresh().await?;
+                step = self.read_tail(limit);
+            }
             let page = match step {
                 Step::Expired(reason) => return Err(expired(reason)),
                 Step::Read(page) => page,

@@ -164,3 +164,19 @@ async fn a_cursor_from_another_gateway_on_the_same_store_works_at_once() {
         assert_eq!(next(&mut parked).await, [1, 2]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_start_can_be_read_though_another_gateway_has_trimmed_past_our_head() {
+    let store = Arc::new(MemoryStore::new().unwrap());
+    let here = Rig::on(store.clone(), &[("limits.tail_bytes", "0")]).await;
+    here.publish("a", 1).await.unwrap();
+    // Between two of its looks at the store.
+    tokio::time::sleep(Duration::from_millis(100)).await;
+
+    let now_ms = here.clock.clock().now_ms();
+    let elsewhere = |number| vec![append("t", [event("a", number)]).into()];
+    store.append(elsewhere(2), now_ms).await.unwrap();
+    store.trim(crate::store::Retention { now_ms, age: Duration::ZERO, bytes: 0 }).await.unwrap();
+    store.append(elsewhere(3), now_ms).await.unwrap();
+    assert_eq!(next(&mut here.log.reader(&interest("t", "a"), After::Start, NO_TAGS)).await, [3]);
+}
