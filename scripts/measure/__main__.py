@@ -12,13 +12,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
 import chart
 import growth
 import scale
 import traffic
 import versus
-from bench import Bench, Failed
+from bench import Bench
 from results import Results
+from servers.programs import Failed
 
 ROOT = Path(__file__).resolve().parents[2]
 GROUPS = {"nchan": versus, "traffic": traffic, "scale": scale, "growth": growth}

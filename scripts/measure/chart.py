@@ -3,8 +3,8 @@
 from html import escape
 from pathlib import Path
 
-from bench import Failed
 from results import Part, Results, ratio, show
+from servers.programs import Failed
 from versus import WORKLOADS, Workload
 
 WIDTH = 800

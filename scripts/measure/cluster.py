@@ -2,19 +2,18 @@
 
 import os
 import secrets
-import shutil
 import statistics
-import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from bench import Bench, Failed, Figures, Flags, Program, running
+from bench import Bench, Figures
+from servers.postgres import postgres
+from servers.programs import Flags, Program, running
 
 # Linux slows down past some 14,000 connections to one address, which is half of its ports.
 GATEWAYS = 8
-NOBODY = 65_534
 GATHER_SECONDS_MAX = 300
 
 
@@ -23,8 +22,8 @@ def measure(bench: Bench, flags: Flags, waiters: int, rate: int) -> Figures:
     count = 2 if bench.is_quick else GATEWAYS
     secret = {"LONGHOLD_AUTH_SECRET": secrets.token_hex(32)}
     with ExitStack() as stack:
-        database, store = stack.enter_context(postgres())
-        serve = [bench.binary, "serve", "--listen", "127.0.0.1:0", "--store", store]
+        database = stack.enter_context(postgres())
+        serve = [bench.binary, "serve", "--listen", "127.0.0.1:0", "--store", database.url()]
         gateways = [stack.enter_context(running(serve, secret)) for _ in range(count)]
         urls = [url_of(gateway) for gateway in gateways]
         benches = []
@@ -34,9 +33,9 @@ def measure(bench: Bench, flags: Flags, waiters: int, rate: int) -> Figures:
             command = [*flags, *share, *target, "--pid", gateway.process.pid, "--in-step"]
             benches.append(stack.enter_context(running(bench.command(command), secret)))
         start_together(benches)
-        began, cpu_before = time.monotonic(), cpu_seconds(database)
+        began, cpu_before = time.monotonic(), cpu_seconds(database.server)
         total = combine([bench.figures_of(program) for program in benches])
-        share_of_core = (cpu_seconds(database) - cpu_before) / (time.monotonic() - began)
+        share_of_core = (cpu_seconds(database.server) - cpu_before) / (time.monotonic() - began)
     return {**total, "gateways": count, "database_cpu_percent": round(share_of_core * 100, 1)}
 
 
@@ -78,28 +77,3 @@ def cpu_seconds(server: Program) -> float:
             # utime, stime, cutime and cstime
             ticks += sum(map(int, after_name[11:15]))
     return ticks / os.sysconf("SC_CLK_TCK")
-
-
-@contextmanager
-def postgres() -> Iterator[tuple[Program, str]]:
-    """With default settings, so it syncs. It has no port: its socket is in a private folder."""
-    user = NOBODY if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user is not None:
-            os.chown(folder, user, user)
-        data, plain = ["-D", f"{folder}/data"], {"LC_ALL": "C.UTF-8"}
-        create = [find("initdb"), *data, "--no-sync", "-U", "owner", "-E", "UTF8", "-A", "trust"]
-        with running(create, plain, user) as initdb:
-            initdb.finish()
-        with running([find("postgres"), *data, "-h", "", "-k", folder], plain, user) as server:
-            server.wait_until(lambda: "ready to accept connections" in server.log())
-            yield server, f"postgres:///postgres?user=owner&host={folder}"
-
-
-def find(name: str) -> str:
-    # Debian keeps the server's programs off the path.
-    folders = [str(it) for it in sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)]
-    program = shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
-    if program is None:
-        raise Failed("this part needs PostgreSQL: apt-get install postgresql")
-    return program

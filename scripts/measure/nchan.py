@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 
-from bench import Failed, Flags, running
+from servers.programs import Failed, Flags, running
 
 MISSING = "this part needs Nchan: apt-get install nginx libnginx-mod-nchan"
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bench import Failed, Figures
+from bench import Figures
+from servers.programs import Failed
 
 # Figures by what they were measured on, such as "longhold" and "nchan".
 Part = dict[str, Figures]

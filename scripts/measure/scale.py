@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Mapping
 
 import cluster
-from bench import Bench, Figures, Flags, medians
+from bench import Bench, Figures, medians
 from results import Part, Parts, show, table
+from servers.programs import Flags
 from versus import WORKLOADS
 
 CROWD = 100_000

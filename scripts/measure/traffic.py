@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from bench import Bench, Flags
+from bench import Bench
 from results import Part, Parts, ratio, show, table
+from servers.programs import Flags
 from versus import PARKED, WORKLOADS
 
 PLAIN = "`GET`, one token"

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench import Bench, Figures, Flags
+from bench import Bench, Figures
 from nchan import nchan
 from results import Part, Parts, ratio, show, table
+from servers.programs import Flags
 
 PARKED = 15_000
 WAITERS = 10_000

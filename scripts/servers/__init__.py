@@ -1,0 +1,1 @@
+"""What scripts/measure and scripts/prove both run."""
