@@ -68,7 +68,7 @@ impl Callback {
         Ok(Self {
             endpoint: Endpoint::for_sessions(url, timeout)?,
             timeout,
-            answers: Remembered::cache(),
+            answers: GrantsCache::new(),
             asking: Merger::default(),
             turns: Semaphore::new(CALLS_AT_ONCE),
             complaints: Complaints::default(),
@@ -90,7 +90,7 @@ impl Callback {
             });
             if let Ok(grants) = &verdict {
                 let grants = Arc::clone(grants);
-                self.answers.insert(session.hash, Remembered { grants, generation: 0 });
+                self.answers.insert(session.hash, Remembered { grants, generation: 0 }, now_ms);
             }
             verdict
         };

@@ -118,7 +118,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{HOUR, Issuer, key_set, settings};
+    use crate::testing::{HOUR, Issuer, ManualClock, key_set, settings};
 
     struct Rig {
         jwks: Jwks,
@@ -130,7 +130,7 @@ mod tests {
     impl Rig {
         async fn new(issuer: &Issuer) -> Self {
             let auth = settings(&[("auth.jwks_url", "https://id.example/keys")]).auth;
-            let verifier = Arc::new(Verifier::new(Vec::new(), &auth));
+            let verifier = Arc::new(Verifier::new(Vec::new(), &auth, ManualClock::new().clock()));
             let provider = Arc::new(Mutex::new((Ok(key_set(&[issuer])), 0)));
             let called = Arc::clone(&provider);
             let fetch = move || {

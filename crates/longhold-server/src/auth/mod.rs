@@ -80,7 +80,7 @@ impl Auth {
     /// Blocks while it reads keys, and reads or generates the secret.
     pub fn open(settings: &Settings, clock: Clock) -> Result<Self, Error> {
         let mode = match settings.auth.enabled {
-            true => Mode::On(Box::new(SignIn::open(settings)?)),
+            true => Mode::On(Box::new(SignIn::open(settings, clock.clone())?)),
             false => Mode::Off(Arc::new(Grants::everything())),
         };
         let revocations = Revocations::new(settings);
@@ -226,11 +226,11 @@ impl Auth {
 }
 
 impl SignIn {
-    fn open(settings: &Settings) -> Result<Self, Error> {
+    fn open(settings: &Settings, clock: Clock) -> Result<Self, Error> {
         let auth = &settings.auth;
         let secret = secret::find_or_generate(settings)?;
         let signer = Signer::new(&secret, auth)?;
-        let verifier = Arc::new(Verifier::new(keys::configured(&secret, auth)?, auth));
+        let verifier = Arc::new(Verifier::new(keys::configured(&secret, auth)?, auth, clock));
         let outsider = match (&auth.jwks_url, &auth.callback_url) {
             (Some(url), _) => {
                 let endpoint = Endpoint::for_keys(url, auth.timeout)?;

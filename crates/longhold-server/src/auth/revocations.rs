@@ -1,5 +1,7 @@
 //! Users and tokens that an operator has shut out.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -46,12 +48,14 @@ pub struct Revocations {
     revoked_ms: RwLock<HashMap<Tenant, Times>>,
     age: Option<Duration>,
     limit: usize,
+    /// Those past their age go after this many more, which is as many as the last sweep kept.
+    until_sweep: AtomicUsize,
 }
 
 impl Revocations {
     pub(super) fn new(settings: &Settings) -> Self {
         let (age, limit) = (settings.auth.revocation_age, settings.limits.revocations);
-        Self { revoked_ms: RwLock::default(), age, limit }
+        Self { revoked_ms: RwLock::default(), age, limit, until_sweep: 0.into() }
     }
 
     /// Revocations from before this no longer count.
@@ -62,10 +66,7 @@ impl Revocations {
     /// Takes what the store holds, even past the limit: dropping one would let its token in.
     pub fn restore(&self, stored: &[Revocation]) {
         for revocation in stored {
-            let mut tenants = self.revoked_ms.write();
-            let revoked = tenants.entry(revocation.tenant.clone()).or_default();
-            let time_ms = revoked.entry(Mark::of(revocation)).or_default();
-            *time_ms = revocation.time_ms.max(*time_ms);
+            self.keep(&mut self.revoked_ms.write(), revocation);
         }
     }
 
@@ -83,9 +84,22 @@ impl Revocations {
                 )));
             }
         }
-        let time_ms = revoked.entry(mark).or_default();
-        *time_ms = revocation.time_ms.max(*time_ms);
+        self.keep(&mut tenants, revocation);
         Ok(())
+    }
+
+    fn keep(&self, tenants: &mut HashMap<Tenant, Times>, revocation: &Revocation) {
+        if self.age.is_some() && self.until_sweep.fetch_sub(1, Relaxed) == 0 {
+            let cutoff_ms = self.cutoff_ms(revocation.time_ms);
+            tenants.retain(|_, revoked| {
+                revoked.retain(|_, time_ms| *time_ms >= cutoff_ms);
+                !revoked.is_empty()
+            });
+            self.until_sweep.store(tenants.values().map(Times::len).sum(), Relaxed);
+        }
+        let revoked = tenants.entry(revocation.tenant.clone()).or_default();
+        let time_ms = revoked.entry(Mark::of(revocation)).or_default();
+        *time_ms = revocation.time_ms.max(*time_ms);
     }
 
     pub fn check(&self, grants: &Grants, now_ms: u64) -> Result<(), ApiError> {
@@ -104,5 +118,33 @@ impl Revocations {
             _ => return Ok(()),
         };
         Err(ApiError::new(ErrorCode::TokenRevoked, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::settings;
+
+    #[test]
+    fn those_past_their_age_are_forgotten_whichever_gateway_took_them() {
+        let by_second = |second: u64| Revocation {
+            tenant: (second / 10).to_string().parse().unwrap(),
+            claim: RevokedBy::Token,
+            value: second.to_string(),
+            time_ms: second * 1000,
+        };
+        let ways: [fn(&Revocations, Revocation); 2] =
+            [|all, own| all.add(&own).unwrap(), |all, heard| all.restore(&[heard])];
+        for take in ways {
+            let all = Revocations::new(&settings(&[("auth.revocation_age", "100s")]));
+            for second in 0..5000 {
+                take(&all, by_second(second));
+                let kept = all.revoked_ms.read();
+                let oldest = by_second(second.saturating_sub(100));
+                assert!(kept[&oldest.tenant].contains_key(&Mark::of(&oldest)));
+                assert!(kept.len() < 25 && kept.values().map(Times::len).sum::<usize>() < 250);
+            }
+        }
     }
 }

@@ -13,6 +13,7 @@ use super::cache::{GrantsCache, Remembered};
 use super::claims::{self, Claims};
 use super::keys::Key;
 use super::{Grants, unauthorized};
+use crate::clock::Clock;
 use crate::settings;
 
 pub struct Verifier {
@@ -24,6 +25,7 @@ pub struct Verifier {
     issuer: Option<String>,
     audience: Vec<String>,
     verified: GrantsCache,
+    clock: Clock,
 }
 
 pub(super) enum Rejection {
@@ -44,7 +46,7 @@ impl From<Rejection> for ApiError {
 }
 
 impl Verifier {
-    pub fn new(configured: Vec<Key>, auth: &settings::Auth) -> Self {
+    pub fn new(configured: Vec<Key>, auth: &settings::Auth, clock: Clock) -> Self {
         Self {
             configured,
             fetched: RwLock::default(),
@@ -52,7 +54,8 @@ impl Verifier {
             fetches_keys: auth.jwks_url.is_some(),
             issuer: auth.issuer.clone(),
             audience: auth.audience.clone(),
-            verified: Remembered::cache(),
+            verified: GrantsCache::new(),
+            clock,
         }
     }
 
@@ -74,7 +77,8 @@ impl Verifier {
             .and_then(|()| claims::read(&claims, None))
             .map_err(|fault| Rejection::Invalid(unauthorized(format!("the token's {fault}"))))?;
         let grants = Arc::new(grants);
-        self.verified.insert(hash, Remembered { grants: Arc::clone(&grants), generation });
+        let known = Remembered { grants: Arc::clone(&grants), generation };
+        self.verified.insert(hash, known, self.clock.now_ms());
         Ok(grants)
     }
 
