@@ -4,6 +4,7 @@ mod append;
 mod database;
 mod identity;
 mod index;
+mod inspection;
 mod read;
 mod reader;
 mod revocations;
@@ -193,6 +194,9 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
+            Some(ErrorCode::DatabaseCorrupt) => {
+                Self::Failed(format!("the log is damaged: {error}; restore a backup"))
+            }
             _ => Self::Failed(error.to_string()),
         }
     }

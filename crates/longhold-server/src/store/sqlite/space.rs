@@ -3,13 +3,12 @@
 //! SQLite needs room even to delete. A log that took the disk's last byte could never be
 //! trimmed again, so publishes are refused while a little is still free.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::database::{BUSY_TIMEOUT, wal_path};
+use super::database::{BUSY_TIMEOUT, length, wal_path};
 use crate::store::StoreError;
 
 /// On a small disk the reserve is an eighth of it.
@@ -57,8 +56,7 @@ impl Disk {
         else {
             return Room { free: u64::MAX, is_short: false };
         };
-        let wal_bytes = fs::metadata(&self.wal).map_or(0, |wal| wal.len());
-        let free = disk.available_space().saturating_sub(wal_bytes);
+        let free = disk.available_space().saturating_sub(length(&self.wal));
         Room { free, is_short: free < wanted + RESERVE_BYTES_MAX.min(disk.total_space() / 8) }
     }
 }

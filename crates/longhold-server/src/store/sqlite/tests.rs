@@ -97,26 +97,6 @@ async fn a_folder_has_one_gateway_at_a_time() {
 }
 
 #[tokio::test]
-async fn files_that_are_not_ours_to_read_are_refused_untouched() {
-    let (newer, store) = log_of(3).await;
-    store.close().await;
-    tamper(newer.path(), "PRAGMA user_version = 3");
-    let foreign = tempdir().unwrap();
-    tamper(foreign.path(), "CREATE TABLE invoices (id)");
-    let garbage = tempdir().unwrap();
-    fs::write(garbage.path().join(DATABASE_FILE), [7; 8192]).unwrap();
-
-    for (folder, expected) in
-        [(newer, "upgrade longhold"), (foreign, "not a longhold log"), (garbage, "is damaged")]
-    {
-        let bytes = || fs::read(folder.path().join(DATABASE_FILE)).unwrap();
-        let before = bytes();
-        assert!(refusal(folder.path()).contains(expected));
-        assert_eq!(bytes(), before);
-    }
-}
-
-#[tokio::test]
 async fn a_missing_row_is_an_error_and_never_a_gap() {
     let (folder, store) = log_of(4200).await;
     let history = history(&store).await;
