@@ -6,6 +6,7 @@ use longhold_protocol::Cursor;
 use tokio_postgres::Row;
 
 use super::address::APPLICATION;
+use super::schema::known_format;
 use super::session::{Result, Session, damaged, pipeline, signed, unsigned};
 use crate::store::history::Epoch;
 use crate::store::{History, StoreError, random_tag};
@@ -32,7 +33,8 @@ pub const FITNESS: &str = "pg_is_in_recovery() AS is_standby, num_nulls(
     to_regclass('longhold.extent_pkey'), to_regclass('longhold.epochs_pkey'),
     to_regclass('longhold.events_pkey'), to_regclass('longhold.idempotency_pkey'),
     to_regclass('longhold.state_pkey'), to_regclass('longhold.state_totals_pkey'),
-    to_regclass('longhold.revocations_pkey'), to_regclass('longhold.staged_pkey')) > 0 AS is_partial";
+    to_regclass('longhold.revocations_pkey'), to_regclass('longhold.staged_pkey')) > 0 AS is_partial,
+    (SELECT max(version) FROM longhold.format) AS format";
 
 /// Names one state of the log, even across a restore that reuses revisions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +99,8 @@ pub fn check_fitness(row: &Row) -> Result<()> {
     let fault = match (row.try_get("is_standby")?, row.try_get("is_partial")?) {
         (true, _) => "the server is a standby; connect to the primary",
         (_, true) => "the schema longhold lacks a primary key; let its restore finish",
-        _ => return Ok(()),
+        // A later longhold may have upgraded the schema under this one.
+        _ => return known_format(row.try_get("format")?).map(drop),
     };
     Err(StoreError::Failed(fault.into()))
 }

@@ -121,7 +121,7 @@ impl PostgresStore {
             let session = Session::open(&at).await?;
             let start = async {
                 schema::prepare(&session, &for_start).await?;
-                let extent = Extent::read(&session).await?;
+                let (extent, _) = session.in_snapshot(Extent::with_history(&session)).await?;
                 let secret = secret::agree(&session, &for_start).await?;
                 schema::share_limits(&session, &for_start.limits).await?;
                 Ok((secret, extent))

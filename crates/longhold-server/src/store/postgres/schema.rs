@@ -13,11 +13,18 @@ const SERVER_VERSION_MIN: i32 = 15_00_00;
 
 /// Leaves the schema in the current format, or says what the operator must do.
 pub async fn prepare(session: &Session, settings: &Settings) -> Result<()> {
-    let version = "SELECT current_setting('server_version_num')::integer";
-    if session.row(version, &[]).await?.try_get::<_, i32>(0)? < SERVER_VERSION_MIN {
+    let server =
+        "SELECT current_setting('server_version_num')::integer, current_setting('fsync')::boolean";
+    let server = session.row(server, &[]).await?;
+    if server.try_get::<_, i32>(0)? < SERVER_VERSION_MIN {
         return Err(StoreError::Failed(
             "the server is older than PostgreSQL 15; upgrade it".into(),
         ));
+    }
+    if !server.try_get::<_, bool>(1)? {
+        tracing::warn!(
+            "PostgreSQL has fsync off, so a power cut can lose acknowledged events; turn it on"
+        );
     }
     if format(session).await? < MIGRATIONS.len() {
         let remedy = "run the SQL that `longhold postgres schema` prints, as a role that may";
@@ -68,11 +75,20 @@ async fn format(session: &Session) -> Result<usize> {
                 "{cause}; have the schema's owner call longhold.grant_serving for this role"
             ))
         })?;
-    match usize::try_from(row.try_get::<_, i32>(0)?) {
-        Ok(format) if format <= MIGRATIONS.len() => Ok(format),
-        _ => Err(StoreError::Failed(format!(
-            "the schema longhold is in a later format than {}, and was left untouched; upgrade longhold",
+    known_format(row.try_get(0)?)
+}
+
+pub fn known_format(version: Option<i32>) -> Result<usize> {
+    let fault = match version.map(usize::try_from) {
+        Some(Ok(format)) if format <= MIGRATIONS.len() => return Ok(format),
+        Some(Ok(format)) => format!(
+            "the schema longhold is in format {format}, and this longhold reads up to format {}; \
+             upgrade longhold to use it",
             MIGRATIONS.len()
-        ))),
-    }
+        ),
+        _ => "the schema longhold does not say its format; let its restore finish, or restore a \
+              backup"
+            .into(),
+    };
+    Err(StoreError::Failed(fault))
 }

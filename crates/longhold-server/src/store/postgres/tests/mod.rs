@@ -22,7 +22,9 @@ pub async fn open(url: &str) -> PostgresStore {
 async fn try_open(url: &str, changes: &[(&str, &str)]) -> Result<PostgresStore, Error> {
     let usual =
         [("auth.enabled", "false"), ("postgres.idle_tick", "1m"), ("postgres.busy_tick", "1m")];
-    let (address, clock) = (Address::parse(url).unwrap(), ManualClock::new().clock());
+    // Unoptimised, a password takes long to prove on a busy machine.
+    let url = format!("{url}?connect_timeout=30");
+    let (address, clock) = (Address::parse(&url).unwrap(), ManualClock::new().clock());
     PostgresStore::open(&address, &mut settings(&[&usual, changes].concat()), clock).await
 }
 
