@@ -87,6 +87,10 @@ fn state_can_be_read_and_deleted_but_not_put_while_another_file_fills_the_disk()
     api.set(JOB, 1);
 
     fill_the_disk(&gateway);
+    // A part of the reserve is left, since a delete is a write too.
+    let file = File::options().write(true).open(hog(&gateway)).unwrap();
+    file.set_len(file.metadata().unwrap().len() - (256 << 10)).unwrap();
+    drop(file);
 
     assert_told_to_retry(&send(api.put(JOB, 2)));
     assert_eq!(api.value(JOB), 1);
