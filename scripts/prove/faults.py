@@ -1,0 +1,125 @@
+"""The fault run: a seeded schedule of faults under load, and a verdict on the history."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+
+from checker import Violation, check
+from history import History, Outcome
+from link import Cut
+from load import Load
+from nemesis import Nemesis
+from servers.programs import Failed
+from stage import Plan, staged
+
+SETTINGS = {
+    # So that followers are often sent to the store.
+    "limits.tail_bytes": "32KiB",
+    # So that the run is not spent waiting.
+    "breaker.open": "1s",
+    "drain.linger": "0s",
+}
+# The gateway has to make up for these: by itself, such a server loses commits when it is killed.
+LAZY_POSTGRES = ["synchronous_commit=off", "wal_writer_delay=10s"]
+EXAMPLES_MAX = 10
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    inflict: Callable[[Nemesis], None]
+    times: int
+    quick_times: int = 1
+    needs_postgres: bool = False
+    needs_small_disk: bool = False
+
+
+FAULTS = [
+    Fault("kill -9", Nemesis.kill, 200, quick_times=5),
+    Fault("kill -9, and again while it starts", Nemesis.kill_twice, 20),
+    Fault("SIGSTOP", Nemesis.pause, 10),
+    *(
+        Fault(f"{cut.value} link", partial(Nemesis.cut_link, cut=cut), 5, needs_postgres=True)
+        for cut in Cut
+    ),
+    Fault("kill -9 of PostgreSQL", Nemesis.kill_postgres, 10, needs_postgres=True),
+    Fault("full disk", Nemesis.fill_disk, 5, needs_small_disk=True),
+    Fault("kill -9 on a full disk", Nemesis.kill_on_a_full_disk, 5, needs_small_disk=True),
+]
+
+
+def run(binary: Path, stores: Sequence[str], seed: int, is_quick: bool) -> None:
+    for store in stores:
+        # A sync takes no time on the small disk, so kills there would seldom fall inside one.
+        for has_small_disk in [False, True]:
+            plan = Plan(
+                binary,
+                store,
+                SETTINGS,
+                postgres_gateways=2 if is_quick else 3,
+                postgres_settings=LAZY_POSTGRES,
+                has_links=True,
+                has_small_disk=has_small_disk,
+            )
+            print(f"{store}{' on a small disk' if has_small_disk else ''}, seed {seed}", flush=True)
+            endure(plan, seed, is_quick)
+    print("No promise was broken.")
+
+
+def endure(plan: Plan, seed: int, is_quick: bool) -> None:
+    schedule = [
+        fault
+        for fault in FAULTS
+        if fault.needs_small_disk == plan.has_small_disk
+        and (plan.store == "postgres" or not fault.needs_postgres)
+        for _ in range(fault.quick_times if is_quick else fault.times)
+    ]
+    random, began = Random(seed), time.monotonic()
+    random.shuffle(schedule)
+    with staged(plan) as stage, closing(Load(stage, seed)) as load:
+        # A gateway that is silent for 3 s is evicted, and one that hears nothing for 5 s gives up.
+        nemesis = Nemesis(load, random, longest=0.5 if is_quick else 8)
+        for fault in schedule:
+            load.wait_for_progress()
+            fault.inflict(nemesis)
+        load.wait_for_progress()
+        history = load.finish()
+    # Nothing has expired, so no follower had a reason to be refused.
+    violations = [Violation("refused", str(it.refusal)) for it in load.followers if it.refusal]
+    violations += check(history)
+    figures = Counter(sorted((fault.name for fault in schedule), key=str.lower))
+    figures["kill -9 with a write under way"] = nemesis.kills_in_a_write
+    figures["retries with the same key"] = sum(it.retried for it in load.publishers)
+    totals = {"seconds": round(time.monotonic() - began), "violations": len(violations)}
+    for name, figure in {**+figures, **summary(history), **totals}.items():
+        print(f"  {figure:9,}  {name}", flush=True)
+    if violations:
+        raise Failed(describe(violations))
+
+
+def summary(history: History) -> dict[str, int]:
+    stored = {event.content for log in history.logs.values() for event in log}
+    events = {
+        outcome: [
+            it for write in history.writes if write.outcome is outcome for it in write.contents
+        ]
+        for outcome in Outcome
+    }
+    return {
+        **{f"events {outcome.value}": len(contents) for outcome, contents in events.items()},
+        "events unknown, and stored": len(stored.intersection(events[Outcome.UNKNOWN])),
+        "deliveries": sum(len(reading.events) for reading in history.readings),
+    }
+
+
+def describe(violations: Sequence[Violation]) -> str:
+    lines = ["promises were broken"]
+    for kind, count in Counter(it.kind for it in violations).items():
+        examples = [it.evidence for it in violations if it.kind == kind][:EXAMPLES_MAX]
+        lines += [f"{kind}: {count:,}", *(f"  {it:.400}" for it in examples)]
+    return "\n".join(lines)

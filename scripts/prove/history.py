@@ -1,0 +1,70 @@
+"""What the clients of a fault run did and saw."""
+
+import json
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+
+class Content(NamedTuple):
+    """No two events of a run are given the same."""
+
+    channel: str
+    kind: str
+    data: str
+
+
+class Event(NamedTuple):
+    id: str
+    content: Content
+
+    @staticmethod
+    def of(wire: dict[str, Any]) -> "Event":
+        return Event(wire["id"], Content(wire["channel"], wire["type"], json.dumps(wire["data"])))
+
+
+class Outcome(Enum):
+    ACKNOWLEDGED = "acknowledged"
+    # No answer, or one that allows it to have been stored.
+    UNKNOWN = "unknown"
+    ROLLED_BACK = "rolled back"
+
+
+@dataclass
+class Write:
+    """A publish or a write of state, from its first attempt to its last."""
+
+    tenant: str
+    contents: list[Content]
+    began: float
+    ended: float = float("inf")
+    outcome: Outcome = Outcome.UNKNOWN
+    # A publish in SQL is told none.
+    ids: list[str] | None = None
+
+
+@dataclass
+class Reading:
+    """All that one follower was given, from the start of the log to its end."""
+
+    tenant: str
+    pattern: str
+    events: list[Event] = field(default_factory=list)
+
+    def covers(self, channel: str) -> bool:
+        if self.pattern.endswith("*"):
+            return channel.startswith(self.pattern[:-1])
+        return channel == self.pattern
+
+
+# Values by channel and key.
+State = dict[tuple[str, str], Any]
+
+
+@dataclass
+class History:
+    writes: list[Write] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    # Each tenant's, as read after the last fault and one more restart.
+    logs: dict[str, list[Event]] = field(default_factory=dict)
+    states: dict[str, State] = field(default_factory=dict)

@@ -1,0 +1,73 @@
+"""A gateway's way to the database, which can be cut."""
+
+import socket
+import threading
+from contextlib import suppress
+from enum import Enum
+from pathlib import Path
+
+
+class Cut(Enum):
+    CLOSED = "closed"
+    SILENT = "silent"
+    # The database commits, and the gateway never learns of it.
+    ONE_WAY = "one-way"
+
+
+class Link:
+    def __init__(self, entrance: Path, database: Path) -> None:
+        self.database = database
+        self.cut: Cut | None = None
+        self.ends: set[socket.socket] = set()
+        self.listener = socket.socket(socket.AF_UNIX)
+        self.listener.bind(str(entrance))
+        self.listener.listen()
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def sever(self, cut: Cut) -> None:
+        self.cut = cut
+        if cut is Cut.CLOSED:
+            self.hang_up()
+
+    def mend(self) -> None:
+        """Connections that have lost bytes cannot go on."""
+        self.cut = Cut.CLOSED
+        self.hang_up()
+        self.cut = None
+
+    def close(self) -> None:
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def hang_up(self) -> None:
+        for end in self.ends.copy():
+            shut(end)
+
+    def accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                near, _ = self.listener.accept()
+                threading.Thread(target=self.serve, args=[near], daemon=True).start()
+
+    def serve(self, near: socket.socket) -> None:
+        with near, socket.socket(socket.AF_UNIX) as far, suppress(OSError):
+            far.connect(str(self.database))
+            self.ends.add(near)
+            answers = threading.Thread(target=self.carry, args=[far, near, set()], daemon=True)
+            answers.start()
+            self.carry(near, far, {Cut.ONE_WAY})
+            answers.join()
+            self.ends.remove(near)
+
+    def carry(self, source: socket.socket, sink: socket.socket, despite: set[Cut]) -> None:
+        with suppress(OSError):
+            while (chunk := source.recv(1 << 16)) and self.cut is not Cut.CLOSED:
+                if self.cut is None or self.cut in despite:
+                    sink.sendall(chunk)
+        shut(source)
+        shut(sink)
+
+
+def shut(end: socket.socket) -> None:
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)

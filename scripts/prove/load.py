@@ -1,0 +1,106 @@
+"""The clients of a fault run, from their start to the history that they leave."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from api import Api, token
+from crew import PATIENCE_SECONDS, Crew
+from followers import Follower
+from history import Event, History, Reading
+from publishers import Publisher
+from stage import Gateway, Stage
+
+TENANTS = ["acme", "globex"]
+WRITES: list[Callable[[Publisher], None]] = [
+    Publisher.publish_once,
+    Publisher.publish_until_acknowledged,
+    Publisher.put_state,
+]
+READS: dict[str, Callable[[Follower], None]] = {
+    "*": Follower.poll,
+    "jobs:*": Follower.stream,
+    "orders": Follower.poll_now_and_then,
+}
+WRITES_BETWEEN_FAULTS = 20
+
+
+class Load:
+    def __init__(self, stage: Stage, seed: int) -> None:
+        self.stage, self.history = stage, History()
+        self.writing, self.reading = Crew(), Crew()
+        self.publishers: list[Publisher] = []
+        self.followers: list[Follower] = []
+        in_sql = [Publisher.publish_in_sql] if stage.database else []
+        for tenant in TENANTS:
+            for write in [*WRITES, *in_sql]:
+                name = f"{seed} {write.__name__} {tenant}"
+                self.publishers.append(Publisher(stage, self.history, self.writing, tenant, name))
+                self.writing.start(partial(self.publishers[-1].repeat, write))
+            for pattern, read in READS.items():
+                self.history.readings.append(Reading(tenant, pattern))
+                name = f"{seed} {pattern} {tenant}"
+                self.followers.append(Follower(stage, self.history.readings[-1], name))
+                self.reading.start(partial(self.followers[-1].repeat, read))
+
+    def wait_for_progress(self) -> None:
+        def acknowledged(port: int) -> int:
+            return sum(it.acknowledged[port] for it in self.publishers)
+
+        share = WRITES_BETWEEN_FAULTS // len(self.stage.ports)
+        goals = {port: acknowledged(port) + share for port in self.stage.ports}
+        self.writing.wait_until(
+            "every gateway acknowledges writes",
+            lambda: all(acknowledged(port) >= goal for port, goal in goals.items()),
+        )
+        self.writing.check()
+        self.reading.check()
+
+    def wait_for_a_write_to(self, gateway: Gateway) -> None:
+        """Looks often, since a write takes a millisecond or two."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.is_writing_to(gateway) and time.monotonic() < deadline:
+            time.sleep(0.0003)
+
+    def is_writing_to(self, gateway: Gateway) -> bool:
+        return any(it.port == gateway.port for it in self.publishers)
+
+    def wait_for_refusals(self, count: int) -> None:
+        def unanswered() -> int:
+            return sum(it.unanswered for it in self.publishers)
+
+        goal = unanswered() + count
+        self.writing.wait_until("writes are refused", lambda: unanswered() >= goal)
+
+    def finish(self) -> History:
+        self.writing.finish()
+        # No gateway's memory may stand in for the store.
+        for gateway in self.stage.gateways:
+            gateway.kill()
+        for gateway in self.stage.gateways:
+            gateway.start()
+        head = max(self.read_everything(tenant) for tenant in TENANTS)
+        for follower in self.followers:
+            follower.goal = head
+        self.reading.finish()
+        return self.history
+
+    def read_everything(self, tenant: str) -> str:
+        """Returns the head of the log."""
+        with closing(Api(token(tenant), PATIENCE_SECONDS)) as api:
+            get = partial(api.call, self.stage.ports[0], "GET")
+            state = get("/v1/snapshot")["state"]
+            self.history.states[tenant] = {(it["channel"], it["key"]): it["value"] for it in state}
+            log = self.history.logs[tenant] = list[Event]()
+            after, has_more = "start", True
+            while has_more:
+                page = get(f"/v1/events?wait=0&limit=1000&after={after}")
+                log += map(Event.of, page["events"])
+                after, has_more = page["next_cursor"], page["more"]
+            return after
+
+    def close(self) -> None:
+        self.writing.is_over.set()
+        for follower in self.followers:
+            follower.goal = ""
