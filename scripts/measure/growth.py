@@ -10,8 +10,9 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from bench import Bench, Failed, Figures, Program, running
+from bench import Bench, Figures
 from results import Part, Parts, ratio, show, table
+from servers.programs import Failed, Program, running
 
 USUAL, TENFOLD = "usual", "tenfold"
 # Ten, and a quarter for caches and noise.
