@@ -24,14 +24,23 @@ pub fn create(folder: &Path) -> Result<(), Error> {
 }
 
 /// Holds the folder until the file is dropped or the process dies.
-pub fn lock(folder: &Path) -> Result<File, Error> {
+pub fn lock(folder: &Path) -> Result<FolderLock, Error> {
     let path = folder.join(LOCK_FILE);
     let file = File::options().create(true).append(true).open(&path);
     let file = file.map_err(Error::at("open", &path))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(FolderLock(file)),
         Err(TryLockError::WouldBlock) => Err(Error::FolderInUse(folder.into())),
         Err(TryLockError::Error(cause)) => Err(Error::at("lock", &path)(cause)),
+    }
+}
+
+pub struct FolderLock(File);
+
+/// Closing is not enough: a child process shares the lock from its fork until its exec.
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -76,4 +85,19 @@ pub fn write_secret(folder: &Path, secret: &Secret) -> Result<(), Error> {
 /// Makes the folder's list of files durable. Windows has no such call, and needs none.
 pub fn sync(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_is_released_though_a_copy_of_its_descriptor_is_open() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = lock(folder.path()).unwrap();
+        let _as_in_a_forked_child = first.0.try_clone().unwrap();
+        assert!(lock(folder.path()).is_err());
+        drop(first);
+        assert!(lock(folder.path()).is_ok());
+    }
 }

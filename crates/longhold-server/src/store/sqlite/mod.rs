@@ -14,7 +14,6 @@ mod state;
 mod tests;
 mod trim;
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -54,7 +53,7 @@ struct Writer {
     /// The epoch of all that this start appends. The file may be a restored copy.
     tag: u64,
     /// Last, so that it outlives the connection.
-    _folder_lock: File,
+    _folder_lock: folder::FolderLock,
 }
 
 impl SqliteStore {
@@ -174,7 +173,7 @@ impl Store for SqliteStore {
 }
 
 /// The log of a gateway that has stopped, and the lock that keeps it so.
-pub(super) fn open_stopped(data: &Path) -> Result<(Connection, File), Error> {
+pub(super) fn open_stopped(data: &Path) -> Result<(Connection, folder::FolderLock), Error> {
     let path = folder::existing_database(data)?;
     let folder_lock = folder::lock(data)?;
     Ok((database::open_writer(&path)?, folder_lock))
