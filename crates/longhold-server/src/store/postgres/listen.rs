@@ -16,6 +16,8 @@ use crate::store::StoreError;
 
 /// A listener is deaf if it has heard nothing this long after a commit that the tick found.
 const HEARING_TIME: Duration = Duration::from_secs(2);
+/// A busy pooler can give us the same server process again by chance.
+const POOLER_TESTS: usize = 16;
 const RETRY_MIN: Duration = Duration::from_secs(1);
 const RETRY_MAX: Duration = Duration::from_secs(300);
 
@@ -93,9 +95,12 @@ async fn is_pooled(own: &Session, address: &Address) -> Result<bool> {
     };
     let other = Session::open(address).await?;
     let first = process(own).await?;
-    other.run("BEGIN").await?;
-    let is_pooled = process(&other).await? == first || process(own).await? != first;
-    other.run("ROLLBACK").await?;
+    let mut is_pooled = false;
+    for _ in 0..POOLER_TESTS {
+        other.run("BEGIN").await?;
+        is_pooled |= process(&other).await? == first || process(own).await? != first;
+        other.run("ROLLBACK").await?;
+    }
     other.close().await;
     Ok(is_pooled || process(own).await? != first)
 }
