@@ -23,7 +23,7 @@ pub fn create(folder: &Path) -> Result<(), Error> {
     created.map_err(Error::at("create the folder", folder))
 }
 
-/// Holds the folder until the file is dropped or the process dies.
+/// Holds the folder until the lock is dropped or the process dies.
 pub fn lock(folder: &Path) -> Result<FolderLock, Error> {
     let path = folder.join(LOCK_FILE);
     let file = File::options().create(true).append(true).open(&path);
