@@ -3,13 +3,14 @@
 use std::fs;
 use std::net::TcpStream;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::program::{self, Daemon, Port, unprivileged};
 use crate::{PASSWORD, Postgres};
 
 pub struct Pooler {
-    _daemon: Daemon,
+    daemon: Daemon,
     port: Port,
     _folder: TempDir,
 }
@@ -32,10 +33,17 @@ impl Pooler {
         command.arg("config.ini").current_dir(folder.path());
         let is_ready = || TcpStream::connect(("127.0.0.1", port.number())).is_ok();
         let daemon = Daemon::start(&mut command, &folder.path().join("log"), is_ready);
-        Self { _daemon: daemon, port, _folder: folder }
+        Self { daemon, port, _folder: folder }
     }
 
     pub fn url(&self) -> String {
         format!("postgres://owner:{PASSWORD}@127.0.0.1:{}/app", self.port.number())
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        // Started from a background job, it ignores SIGQUIT.
+        self.daemon.end(Signal::KILL);
     }
 }

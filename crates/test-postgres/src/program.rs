@@ -102,17 +102,24 @@ impl Daemon {
         self.0.id()
     }
 
+    /// Kills a server that does not obey in time.
     pub fn end(&mut self, signal: Signal) {
         if self.0.try_wait().unwrap().is_none() {
             kill_process(Pid::from_child(&self.0), signal).unwrap();
-            self.0.wait().unwrap();
+        }
+        let began = Instant::now();
+        while self.0.try_wait().unwrap().is_none() {
+            if began.elapsed() > DEADLINE {
+                self.0.kill().unwrap();
+            }
+            std::thread::sleep(Duration::from_millis(5));
         }
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // To both programs this means "at once, and with your children".
+        // To PostgreSQL this means "at once, and with your children".
         self.end(Signal::QUIT);
     }
 }
