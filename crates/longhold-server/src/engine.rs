@@ -21,7 +21,7 @@ use crate::store::postgres::PostgresStore;
 use crate::store::sqlite::SqliteStore;
 use crate::store::{Append, Revocation, Store};
 use crate::sync::Budget;
-use crate::telemetry::{Probe, Readings, Shed, Telemetry};
+use crate::telemetry::{Meter, Readings, Shed, Telemetry};
 use crate::{Error, Settings, state};
 
 pub struct Engine {
@@ -43,7 +43,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn open(mut settings: Settings, clock: Clock, probe: Probe) -> Result<Self, Error> {
+    pub async fn open(mut settings: Settings, clock: Clock, meter: Meter) -> Result<Self, Error> {
         settings.check()?;
         let store: Arc<dyn Store> = match settings.store.kind.clone() {
             StoreKind::Sqlite => {
@@ -55,18 +55,18 @@ impl Engine {
                 Arc::new(PostgresStore::open(&address, &mut settings, clock.clone()).await?)
             }
         };
-        Self::on(store, settings, clock, probe).await
+        Self::on(store, settings, clock, meter).await
     }
 
     pub async fn on(
         store: Arc<dyn Store>,
         settings: Settings,
         clock: Clock,
-        probe: Probe,
+        meter: Meter,
     ) -> Result<Self, Error> {
         let for_auth = (settings.clone(), clock.clone());
         let auth = blocking(move || Auth::open(&for_auth.0, for_auth.1)).await?;
-        Self::assemble(store, auth, settings, clock, probe).await
+        Self::assemble(store, auth, settings, clock, meter).await
     }
 
     /// Starts no thread, so that a simulation can run it.
@@ -75,11 +75,11 @@ impl Engine {
         auth: Auth,
         settings: Settings,
         clock: Clock,
-        probe: Probe,
+        meter: Meter,
     ) -> Result<Self, Error> {
         let auth = Arc::new(auth);
         auth.revocations.restore(&store.revocations().await.map_err(cannot_open)?);
-        let telemetry = Telemetry::start(&settings, probe);
+        let telemetry = Telemetry::start(&settings, meter);
         let (metrics, enforcer) = (Arc::clone(&telemetry.metrics), Arc::clone(&auth));
         let enforce = Box::new(move |revocations: &[Revocation]| {
             enforcer.revocations.restore(revocations);

@@ -10,7 +10,7 @@ use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::http::{Server, Tls};
 use crate::log::Ids;
-use crate::telemetry::Probe;
+use crate::telemetry::Meter;
 use crate::{Error, Settings, Signer, http, intake};
 
 /// A running gateway. Clones share it.
@@ -24,7 +24,7 @@ impl Gateway {
     /// Opens the store, and generates a signing secret if there is none.
     pub async fn open(settings: Settings) -> Result<Self, Error> {
         let tls = Tls::open(&settings).await?.map(Arc::new);
-        let engine = Engine::open(settings, Clock::system(), Probe::system()).await?;
+        let engine = Engine::open(settings, Clock::system(), Meter::system()).await?;
         Ok(Self { engine: Arc::new(engine), tls })
     }
 

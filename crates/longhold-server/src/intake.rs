@@ -1,7 +1,8 @@
 //! The checks that every publish passes, over HTTP or in process.
 
-use longhold_protocol::{ApiError, ErrorCode, NewEvent, Tenant, quoted};
+use longhold_protocol::{ApiError, NewEvent, Tenant, quoted};
 
+use crate::refusals::{bad_request, too_large};
 use crate::settings::Limits;
 use crate::state::{DELETED_EVENT, PUT_EVENT};
 use crate::store::{Append, IdempotencyKey};
@@ -107,12 +108,4 @@ fn is_too_deep(json: &[u8]) -> bool {
         }
     }
     false
-}
-
-pub fn bad_request(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, message)
-}
-
-pub fn too_large(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::TooLarge, message)
 }

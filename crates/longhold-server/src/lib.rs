@@ -38,6 +38,7 @@ mod hub;
 mod intake;
 mod log;
 mod policy;
+mod refusals;
 mod settings;
 #[cfg(test)]
 mod simulation;

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::Grants;
 use crate::Settings;
 use crate::clock::{self, millis};
-use crate::intake::too_large;
+use crate::refusals::too_large;
 use crate::store::{Revocation, RevokedBy};
 
 /// Stands for one user or one token of one tenant, at a fixed size.

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::grants::{Grants, Lifetime};
 use super::{Mark, secret, unauthorized};
 use crate::clock::millis;
-use crate::intake::too_large;
+use crate::refusals::too_large;
 use crate::settings::Secret;
 use crate::{Error, Settings};
 

@@ -10,7 +10,7 @@ use super::state::{self, HeldRead, Snapshot, StateWrite, Verb};
 use super::stream::{Socket, Stream};
 use crate::auth::Verdict;
 use crate::engine::Engine;
-use crate::intake::too_large;
+use crate::refusals::too_large;
 use crate::settings::Limits;
 
 /// Room for the JSON around one event's data.

@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::request::Request;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 
 const FIELDS_MAX: usize = 64;
 

@@ -9,7 +9,7 @@ use super::call::Route;
 use super::json::{self, Field};
 use super::query::{self, Names, heartbeat, once, seconds};
 use super::request::{Headers, Request, channel, header_text, unescape};
-use crate::intake::{bad_request, too_large};
+use crate::refusals::{bad_request, too_large};
 use crate::settings::Limits;
 
 const LIMIT_DEFAULT: usize = 100;

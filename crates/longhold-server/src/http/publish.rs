@@ -8,7 +8,8 @@ use super::reply::Reply;
 use super::request::{self, Request, header_text};
 use crate::auth::Grants;
 use crate::engine::Engine;
-use crate::intake::{self, bad_request};
+use crate::intake;
+use crate::refusals::bad_request;
 use crate::settings::Limits;
 use crate::store::Append;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use longhold_protocol::{ApiError, quoted};
 use percent_encoding::percent_decode_str;
 
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 
 pub const HEARTBEAT_MIN: Duration = Duration::from_millis(100);
 

@@ -13,7 +13,7 @@ use super::call::Route;
 use super::forwarded::{Forwarded, is_trusted};
 use crate::auth::Credentials;
 use crate::hub::SharedSocket;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 use crate::settings;
 
 pub struct Request<'a> {

@@ -17,7 +17,7 @@ use crate::auth::Auth;
 use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::http::{Server, serve_connection};
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 
 /// A machine, on which a gateway may be running.
 pub struct Host {
@@ -61,8 +61,8 @@ impl Host {
         let link = Arc::new(Link::new(Arc::clone(story), Arc::clone(disk), plan.is_shared));
         let (settings, clock) = (plan.settings(), self.clock.clone());
         let auth = Auth::open(&settings, clock.clone()).unwrap();
-        let probe = Probe::new(Usage::default);
-        if let Ok(engine) = Engine::assemble(link.clone(), auth, settings, clock, probe).await {
+        let meter = Meter::new(Usage::default);
+        if let Ok(engine) = Engine::assemble(link.clone(), auth, settings, clock, meter).await {
             let (server, _) = Server::public(Arc::new(engine));
             *self.process.lock() = Some(Process { server, link, connections: JoinSet::new() });
             story.count("gateway start");

@@ -1,5 +1,7 @@
 //! Where events are kept.
 
+mod change;
+mod error;
 mod history;
 mod interest;
 mod listing;
@@ -18,9 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use longhold_protocol::{Cursor, ExpiryReason, NewEvent, Tenant};
-use sha2::{Digest, Sha256};
+use longhold_protocol::Cursor;
 
+pub use change::{Append, Change, Commit, IdempotencyKey, Outcome};
+pub use error::{ReadError, StoreError};
 pub use history::History;
 pub use interest::{ChannelKey, ChannelSet, Interest};
 pub use listing::{ListQuery, Listing};
@@ -30,7 +33,7 @@ pub use revocation::{Revocation, RevokedBy};
 pub use ring::Ring;
 pub use scan::{PageLimit, Scan};
 
-use crate::state::{self, Entry, Name};
+use crate::state::{Entry, Name};
 
 /// One ordered log of events, numbered from 1 without gaps.
 ///
@@ -99,88 +102,6 @@ pub trait Store: Send + Sync {
     async fn close(&self);
 }
 
-#[derive(Clone, Debug)]
-pub enum Change {
-    Events(Append),
-    State(Box<state::Write>),
-}
-
-impl From<Append> for Change {
-    fn from(append: Append) -> Self {
-        Self::Events(append)
-    }
-}
-
-impl From<state::Write> for Change {
-    fn from(write: state::Write) -> Self {
-        Self::State(Box::new(write))
-    }
-}
-
-impl Change {
-    pub fn bytes(&self) -> u64 {
-        match self {
-            Self::Events(append) => append.bytes(),
-            Self::State(write) => write.bytes(),
-        }
-    }
-}
-
-/// One publish: at least one event, stored all or none.
-#[derive(Clone, Debug)]
-pub struct Append {
-    pub tenant: Tenant,
-    pub events: Vec<NewEvent>,
-    pub key: Option<Box<IdempotencyKey>>,
-}
-
-impl Append {
-    pub fn bytes(&self) -> u64 {
-        self.events.iter().map(|event| retention::weight(&self.tenant, event)).sum()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct IdempotencyKey {
-    pub text: String,
-    /// Tells a repeat from another publish under the same key. Part of the stored format.
-    pub fingerprint: [u8; 32],
-}
-
-impl IdempotencyKey {
-    pub fn new(text: &str, events: &[NewEvent]) -> Self {
-        let mut hash = Sha256::new();
-        for event in events {
-            for field in [event.channel.as_str(), &event.kind, event.data.get()] {
-                hash.update((field.len() as u64).to_be_bytes());
-                hash.update(field);
-            }
-        }
-        Self { text: text.into(), fingerprint: hash.finalize().into() }
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Commit {
-    /// One for each change, in order.
-    pub outcomes: Vec<Outcome>,
-    /// The events that this group added.
-    pub records: Vec<Arc<Record>>,
-    /// The log's last position afterwards.
-    pub head: u64,
-    /// Something else has changed since the last view or commit, and only a view will show it.
-    pub has_company: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// The id of the first event, stored now or under the same key before. The rest follow it.
-    Stored(Cursor),
-    /// The key belongs to other events.
-    KeyConflict,
-    State(state::Outcome),
-}
-
 #[derive(Debug)]
 pub struct Lookup {
     pub entry: Option<Entry>,
@@ -232,35 +153,6 @@ pub struct Query {
     /// The last position that the reader may be shown.
     pub through: u64,
     pub limit: PageLimit,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum StoreError {
-    #[error("the disk is full")]
-    Full,
-    /// It is known to be out of reach, so the call was not even tried.
-    #[error("the database is away: {0}")]
-    Away(String),
-    /// Others' events must go first. Some of them have, and nothing else was done.
-    #[error("a backlog that was published in SQL comes first")]
-    Backlog,
-    #[error("{0}")]
-    Failed(String),
-    /// A failure whose cause is for the log alone, since it may name users, hosts and tables.
-    #[error("{0}")]
-    Private(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ReadError {
-    Expired(ExpiryReason),
-    Store(StoreError),
-}
-
-impl<E: Into<StoreError>> From<E> for ReadError {
-    fn from(error: E) -> Self {
-        Self::Store(error.into())
-    }
 }
 
 /// A tag for a new epoch.

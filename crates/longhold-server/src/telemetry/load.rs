@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
-use super::machine::{Probe, Usage};
+use super::machine::{Meter, Usage};
 use crate::clock::millis;
 use crate::policy::pressure::Load;
 use crate::settings::Pressure;
@@ -23,7 +23,7 @@ const LATENCY_MS_MAX: u64 = 3_600_000;
 
 pub struct Monitor {
     shared: Arc<Shared>,
-    probe: Probe,
+    meter: Meter,
     _sampler: Task,
 }
 
@@ -34,14 +34,14 @@ struct Shared {
 }
 
 impl Monitor {
-    pub fn start(pressure: &Pressure, probe: Probe) -> Self {
+    pub fn start(pressure: &Pressure, meter: Meter) -> Self {
         let latencies = pressure.shorten_on_latency.map(|_| {
             Mutex::new(Histogram::new_with_max(LATENCY_MS_MAX, 2).expect("the bounds are valid"))
         });
         let shared = Arc::new(Shared { load: RwLock::default(), latencies });
         let memory_limit = pressure.memory_bytes.map(|bytes| bytes as u64);
-        let _sampler = Task::spawn(sample(Arc::clone(&shared), probe.clone(), memory_limit));
-        Self { shared, probe, _sampler }
+        let _sampler = Task::spawn(sample(Arc::clone(&shared), meter.clone(), memory_limit));
+        Self { shared, meter, _sampler }
     }
 
     pub fn load(&self) -> Load {
@@ -49,7 +49,7 @@ impl Monitor {
     }
 
     pub fn usage(&self) -> Usage {
-        self.probe.read()
+        self.meter.read()
     }
 
     pub fn delivered(&self, latency: Duration) {
@@ -59,13 +59,13 @@ impl Monitor {
     }
 }
 
-async fn sample(shared: Arc<Shared>, probe: Probe, memory_limit: Option<u64>) {
-    let (mut before, mut used_before) = (Instant::now(), probe.read());
+async fn sample(shared: Arc<Shared>, meter: Meter, memory_limit: Option<u64>) {
+    let (mut before, mut used_before) = (Instant::now(), meter.read());
     let mut window_began = before;
     let mut load = Load::default();
     loop {
         sleep_until(before + INTERVAL).await;
-        let (now, used) = (Instant::now(), probe.read());
+        let (now, used) = (Instant::now(), meter.read());
         let cpu = used.cpu_time_per_core.saturating_sub(used_before.cpu_time_per_core);
         let lag = (now - before).saturating_sub(INTERVAL).min(LAG_SAMPLE_MAX);
         load.cpu += (cpu.div_duration_f64(now - before) - load.cpu) * SMOOTHING;
@@ -95,7 +95,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn lag_and_latency_rise_and_then_fade() {
         let pressure = settings(&[("pressure.shorten_on_latency", "100ms")]).pressure;
-        let monitor = Monitor::start(&pressure, Probe::new(Usage::default));
+        let monitor = Monitor::start(&pressure, Meter::new(Usage::default));
         for ms in [[1; 98].as_slice(), &[200, 9000]].concat() {
             monitor.delivered(Duration::from_millis(ms));
         }

@@ -14,9 +14,9 @@ pub struct Usage {
 }
 
 #[derive(Clone)]
-pub struct Probe(Arc<dyn Fn() -> Usage + Send + Sync>);
+pub struct Meter(Arc<dyn Fn() -> Usage + Send + Sync>);
 
-impl Probe {
+impl Meter {
     pub fn new(read: impl Fn() -> Usage + Send + Sync + 'static) -> Self {
         Self(Arc::new(read))
     }
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn this_process_uses_something() {
-        let usage = Probe::system().read();
+        let usage = Meter::system().read();
         assert!(!usage.cpu_time_per_core.is_zero());
         assert!((1 << 20..usage.memory_limit.unwrap()).contains(&usage.memory_bytes), "{usage:?}");
     }

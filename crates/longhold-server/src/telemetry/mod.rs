@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use attempts::{Attempt, Attempts, Sighting};
 pub use ending::Ending;
 pub use load::Monitor;
-pub use machine::Probe;
+pub use machine::Meter;
 #[cfg(test)]
 pub use machine::Usage;
 pub use metrics::{Metrics, Readings, Shed, Transport};
@@ -38,11 +38,11 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    pub fn start(settings: &Settings, probe: Probe) -> Self {
+    pub fn start(settings: &Settings, meter: Meter) -> Self {
         Self {
             metrics: Arc::new(Metrics::new()),
             tracer: Tracer::new(&settings.log),
-            monitor: Monitor::start(&settings.pressure, probe),
+            monitor: Monitor::start(&settings.pressure, meter),
             recent: Recent::start(),
             attempts: Attempts::default(),
             instance: format!("{:08x}", fastrand::u32(..)),

@@ -13,7 +13,7 @@ use super::{interest, unwrapped};
 use crate::auth::Grants;
 use crate::clock::rfc3339;
 use crate::engine::Engine;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 
 const GRANTS_SHOWN_MAX: usize = 20;
 

@@ -16,7 +16,7 @@ use crate::http::call::{Call, Route};
 use crate::http::cors::Permit;
 use crate::http::reply::Reply;
 use crate::http::request::{Headers, Link, Request};
-use crate::intake::{bad_request, too_large};
+use crate::refusals::{bad_request, too_large};
 
 /// A body up to this size is read before its token is checked. Larger ones go to hyper.
 pub const SMALL_BODY_BYTES: usize = 64 << 10;

@@ -31,7 +31,7 @@ use super::reply::Reply;
 use super::router;
 use crate::Settings;
 use crate::engine::Engine;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 
 /// What the connections of one listener share.
 pub struct Server {

@@ -7,7 +7,7 @@ use longhold_protocol::{ApiError, ErrorCode, quoted};
 use crate::Settings;
 use crate::http::query::{self, Names, once, seconds};
 use crate::http::request::unescape;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 
 /// Or twice `hold.max`, if that is longer.
 const WAIT_MAX: Duration = Duration::from_secs(600);

@@ -22,7 +22,7 @@ use crate::http::admin::{browse, explain, figures};
 use crate::http::json;
 use crate::http::reply::Reply;
 use crate::http::request::Request;
-use crate::intake::{bad_request, too_large};
+use crate::refusals::{bad_request, too_large};
 
 const QUESTION_BYTES_MAX: usize = 64 << 10;
 

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use crate::auth::Verdict;
 use crate::engine::Engine;
 use crate::http::request::{Headers, Link, Request, too_slow};
-use crate::intake::bad_request;
 use crate::policy::retry;
+use crate::refusals::bad_request;
 use crate::sync::{Budget, Share};
 
 /// The request, so far without its body.

@@ -17,8 +17,8 @@ use crate::engine::{Engine, draining};
 use crate::http::json;
 use crate::http::reply::Reply;
 use crate::http::request::Request;
-use crate::intake::{bad_request, too_large};
 use crate::policy::retry;
+use crate::refusals::{bad_request, too_large};
 use crate::store::{Revocation, RevokedBy};
 use crate::telemetry::Metrics;
 

@@ -10,7 +10,7 @@ use super::incoming::{read_body, read_head, sign_in};
 use crate::engine::Engine;
 use crate::http::probe::{Probe, ProbeSightings, read_id};
 use crate::http::reply::Reply;
-use crate::intake::too_large;
+use crate::refusals::too_large;
 
 const BODY_BYTES_MAX: usize = 4096;
 

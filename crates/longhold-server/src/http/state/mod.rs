@@ -13,7 +13,7 @@ pub use write::{NAMES as WRITE_PARAMETERS, StateWrite, TIMER_MAX, Verb};
 
 use super::request::{channel, unescape};
 use crate::auth::Grants;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 use crate::state::Name;
 
 /// From the two parts of the path.

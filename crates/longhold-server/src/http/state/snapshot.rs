@@ -20,7 +20,7 @@ use crate::http::call::Route;
 use crate::http::params::Params;
 use crate::http::reply::{Body, Kind, Reply, SMALL_REPLY_BYTES};
 use crate::http::request::Request;
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 use crate::settings::Limits;
 use crate::store::{Interest, ListQuery, Listing, PageLimit};
 

@@ -2,7 +2,7 @@
 
 use longhold_protocol::{ApiError, Cursor};
 
-use crate::intake::bad_request;
+use crate::refusals::bad_request;
 use crate::state::Tags;
 
 /// Reads `If-Match` or `If-None-Match`, comparing weakly. A tag that is not ours matches nothing.

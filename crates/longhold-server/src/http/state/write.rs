@@ -13,7 +13,8 @@ use crate::http::json;
 use crate::http::query::{self, Names, once};
 use crate::http::reply::{Kind, Reply};
 use crate::http::request::{Request, unescape};
-use crate::intake::{self, bad_request, too_large};
+use crate::intake;
+use crate::refusals::{bad_request, too_large};
 use crate::settings::{Limits, parse_flag};
 use crate::state::{Action, Outcome, Quota, Tags, Terms, Totals, Write, is_object};
 

@@ -11,7 +11,8 @@ use crate::engine::Engine;
 use crate::http::json::{self, Field};
 use crate::http::params::Params;
 use crate::http::publish;
-use crate::intake::{self, bad_request};
+use crate::intake;
+use crate::refusals::bad_request;
 
 const SHAPE: &str = r#"{"op":"subscribe"|"publish"|"token"|"ping",…}"#;
 const REF_BYTES_MAX: usize = 255;

@@ -24,7 +24,7 @@ use crate::engine::Engine;
 use crate::http::call::Route;
 use crate::http::reply::{Body, Kind, Reply};
 use crate::http::request::Request;
-use crate::intake::{bad_request, too_large};
+use crate::refusals::{bad_request, too_large};
 use crate::telemetry::Transport;
 
 /// Both buffers keep the size that they have once had, and most sockets are idle.

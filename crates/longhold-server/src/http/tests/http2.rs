@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::rig::{JOB, Rig, following_tokio};
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 
 struct Client {
     sender: SendRequest<Full<Bytes>>,
@@ -59,7 +59,7 @@ async fn first_data(response: Response<Incoming>) -> Value {
 async fn polls_share_a_connection_and_need_only_its_one_descriptor() {
     let mut settings = Rig::settings(&[]);
     assert_eq!(settings.fit_open_files(4), Some(2));
-    let rig = Rig::on(settings, following_tokio(), Probe::new(Usage::default)).await;
+    let rig = Rig::on(settings, following_tokio(), Meter::new(Usage::default)).await;
     let mut client = Client::of(&rig).await;
     let mut polls: Vec<_> = (0..500).map(|_| client.post("/v1/poll", json!({}))).collect();
     rig.until_waiters(500).await;

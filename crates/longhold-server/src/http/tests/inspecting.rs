@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::rig::{Answer, Rig, START_S, as_user, following_tokio, granting, sign, sign_with};
 use crate::store::sqlite::SqliteStore;
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 use crate::testing::event;
 
 async fn ask(rig: &Rig, route: &str, question: Value) -> Answer {
@@ -51,7 +51,7 @@ async fn events_page_either_way_across_a_restart_and_within_the_tenant() {
     let folder = tempfile::TempDir::new().unwrap();
     let start = async || {
         let store = Arc::new(SqliteStore::open(folder.path()).unwrap());
-        Rig::around(store, Rig::settings(&[]), following_tokio(), Probe::new(Usage::default)).await
+        Rig::around(store, Rig::settings(&[]), following_tokio(), Meter::new(Usage::default)).await
     };
     let fill = async |rig: &Rig, numbers: std::ops::Range<u32>| {
         let pair = |number| [event("a", number), event("b", r#""other""#)];

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::rig::{Answer, BOTH_PATHS, PUBLISH, Rig, following_tokio, granting};
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 use crate::testing::Fault;
 
 fn delay_ms(answer: &Answer) -> u64 {
@@ -66,11 +66,11 @@ async fn filling_the_seats_shortens_holds_and_then_sheds() {
 async fn strain_delays_the_next_poll_but_never_a_backlog() {
     let (is_busy, began) = (Arc::new(AtomicBool::new(true)), Instant::now());
     let seen = Arc::clone(&is_busy);
-    let probe = Probe::new(move || Usage {
+    let meter = Meter::new(move || Usage {
         cpu_time_per_core: began.elapsed() * seen.load(Ordering::SeqCst).into(),
         ..Usage::default()
     });
-    let rig = Rig::on(Rig::settings(&[]), following_tokio(), probe).await;
+    let rig = Rig::on(Rig::settings(&[]), following_tokio(), meter).await;
     rig.publish("a", 1).await;
     rig.publish("a", 2).await;
     sleep(Duration::from_secs(1)).await;
@@ -91,7 +91,7 @@ async fn memory_near_its_limit_is_strain() {
         || Usage { memory_bytes: 100 << 20, memory_limit: Some(1 << 30), ..Usage::default() };
     for (limit, is_strained) in [("", false), ("100MiB", true)] {
         let settings = Rig::settings(&[("pressure.memory_bytes", limit)]);
-        let rig = Rig::on(settings, following_tokio(), Probe::new(usage)).await;
+        let rig = Rig::on(settings, following_tokio(), Meter::new(usage)).await;
         assert_eq!(delay_ms(&rig.get("/v1/events?wait=1").await) >= 1000, is_strained);
     }
 }

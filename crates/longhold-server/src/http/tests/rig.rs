@@ -21,7 +21,7 @@ use crate::engine::Engine;
 use crate::http::connection::{self, Server};
 use crate::store::memory::MemoryStore;
 use crate::store::{Revocation, RevokedBy, Store};
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 use crate::testing::{FaultyStore, START_MS, event, settings, until};
 use crate::{Gateway, Settings};
 
@@ -77,26 +77,26 @@ impl Rig {
 
     /// The machine seems idle, whatever other tests are doing.
     pub async fn with_clock(changes: &[(&str, &str)], clock: Clock) -> Self {
-        Self::on(Self::settings(changes), clock, Probe::new(Usage::default)).await
+        Self::on(Self::settings(changes), clock, Meter::new(Usage::default)).await
     }
 
     pub fn settings(changes: &[(&str, &str)]) -> Settings {
         settings(&[&[("store.kind", "memory"), ("auth.secret", SECRET)], changes].concat())
     }
 
-    pub async fn on(settings: Settings, clock: Clock, probe: Probe) -> Self {
-        Self::around(Arc::new(MemoryStore::new().unwrap()), settings, clock, probe).await
+    pub async fn on(settings: Settings, clock: Clock, meter: Meter) -> Self {
+        Self::around(Arc::new(MemoryStore::new().unwrap()), settings, clock, meter).await
     }
 
     pub async fn around(
         store: Arc<dyn Store>,
         settings: Settings,
         clock: Clock,
-        probe: Probe,
+        meter: Meter,
     ) -> Self {
         settings.check().unwrap();
         let store = FaultyStore::around(store);
-        let engine = Arc::new(Engine::on(store.clone(), settings, clock, probe).await.unwrap());
+        let engine = Arc::new(Engine::on(store.clone(), settings, clock, meter).await.unwrap());
         let (server, _) = Server::public(Arc::clone(&engine));
         let token = granting(json!({"subscribe": ["*"], "publish": ["*"]}));
         Self { store, gateway: Gateway { engine, tls: None }, server, token }

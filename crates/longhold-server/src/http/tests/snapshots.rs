@@ -14,7 +14,7 @@ use super::rig::{JOB, Rig, following_tokio};
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
 use crate::store::sqlite::SqliteStore;
-use crate::telemetry::{Probe, Usage};
+use crate::telemetry::{Meter, Usage};
 use crate::testing::seeded;
 
 #[tokio::test(start_paused = true)]
@@ -167,7 +167,7 @@ async fn race(on_disk: bool, writers: &[Vec<Step>], pauses: &[u64], trials: &[Ce
     };
     let settings =
         Rig::settings(&[("retention.bytes", "1KiB"), ("limits.state_cache_bytes", "1KiB")]);
-    let rig = Rig::around(store, settings, following_tokio(), Probe::new(Usage::default)).await;
+    let rig = Rig::around(store, settings, following_tokio(), Meter::new(Usage::default)).await;
     let is_quiet = Cell::new(false);
     let writing = async {
         join_all(writers.iter().map(async |steps| {

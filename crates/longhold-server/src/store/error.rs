@@ -1,0 +1,32 @@
+//! How a store fails.
+
+use longhold_protocol::ExpiryReason;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the disk is full")]
+    Full,
+    /// It is known to be out of reach, so the call was not even tried.
+    #[error("the database is away: {0}")]
+    Away(String),
+    /// Others' events must go first. Some of them have, and nothing else was done.
+    #[error("a backlog that was published in SQL comes first")]
+    Backlog,
+    #[error("{0}")]
+    Failed(String),
+    /// A failure whose cause is for the log alone, since it may name users, hosts and tables.
+    #[error("{0}")]
+    Private(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReadError {
+    Expired(ExpiryReason),
+    Store(StoreError),
+}
+
+impl<E: Into<StoreError>> From<E> for ReadError {
+    fn from(error: E) -> Self {
+        Self::Store(error.into())
+    }
+}
